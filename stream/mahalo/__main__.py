@@ -1,0 +1,3 @@
+from mahalo.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Alarms in; opened, updated and resolved incidents out."""

@@ -1,0 +1,1 @@
+"""Messages and files in, columnar batches out."""

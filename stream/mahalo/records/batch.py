@@ -1,0 +1,75 @@
+"""The one shape in which records travel."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from mahalo.arrays import Floats, Ints
+
+NO_KEY = ""
+
+
+class Reject(NamedTuple):
+    """Why a record cannot be used."""
+
+    reason: str
+    """One of a small fixed set of snake_case words: it becomes a metric label."""
+    detail: str
+
+
+class Names(NamedTuple):
+    """A text column with few distinct values: row `i` holds `names[codes[i]]`."""
+
+    names: Sequence[str]
+    codes: Ints
+
+    @classmethod
+    def of(cls, column: Sequence[str]) -> "Names":
+        code_of = {name: code for code, name in enumerate(dict.fromkeys(column))}
+        return cls(list(code_of), np.fromiter(map(code_of.__getitem__, column), np.int64, len(column)))
+
+    @classmethod
+    def same(cls, name: str, rows: int) -> "Names":
+        return cls([name], np.zeros(rows, np.int64))
+
+    def at(self, row: int) -> str:
+        return self.names[int(self.codes[row])]
+
+    def take(self, rows: Ints | slice) -> "Names":
+        return Names(self.names, self.codes[rows])
+
+
+@dataclass(frozen=True)
+class Batch:
+    """`n` records of one partition or file, in order. A rejected record keeps its row."""
+
+    features: tuple[str, ...]
+    """The columns of `values`, in any order. They may differ from batch to batch."""
+    values: Floats
+    """(n, d), C-contiguous. NaN where a record lacks a feature."""
+    keys: Names
+    times: Floats
+    """Event time in Unix seconds. NaN where there is none."""
+    offsets: Ints
+    """The Kafka offset of each record's message, or its row number in a file."""
+    modes: Names | None = None
+    rejects: dict[int, Reject] = field(default_factory=dict)
+    """By row."""
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def take(self, rows: Ints) -> "Batch":
+        """The batch of just these rows."""
+        rejected = np.flatnonzero(np.isin(rows, list(self.rejects))).tolist()
+        return replace(
+            self,
+            values=self.values[rows],
+            keys=self.keys.take(rows),
+            times=self.times[rows],
+            offsets=self.offsets[rows],
+            modes=self.modes and self.modes.take(rows),
+            rejects={row: self.rejects[int(rows[row])] for row in rejected},
+        )
