@@ -1,5 +1,10 @@
 """The config: a TOML file, then `MAHALO_SECTION__NAME` variables, then flags."""
 
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Self
+
+from mahalo.config import loading
 from mahalo.config.input import InputSettings
 from mahalo.config.model import AlarmSettings, ModelSettings
 from mahalo.config.section import Section
@@ -13,3 +18,8 @@ class Config(Section):
     input: InputSettings = InputSettings()
     model: ModelSettings = ModelSettings()
     alarm: AlarmSettings = AlarmSettings()
+
+    @classmethod
+    def load(cls, path: Path | str | None = None, overrides: Mapping[str, object] | None = None) -> Self:
+        """Read the file, then the environment, then `overrides` such as `{"model.window": 500}`; None is skipped."""
+        return loading.load(cls, Path(path) if path else None, overrides or {})

@@ -1,0 +1,61 @@
+"""The `mahalo` command. Every click command in a module of this package is one of its subcommands."""
+
+import logging
+import os
+import pkgutil
+import sys
+from importlib import import_module
+from typing import Any
+
+import click
+
+from mahalo.errors import ServiceError, UserError
+
+_BLAS_THREADS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
+
+
+class _Commands(click.Group):
+    """Shows expected failures as one message and an exit code."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:
+            ctx.exit(130)
+        except BrokenPipeError:
+            # The reader has seen enough. Python flushes once more on exit, which must not fail again.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        except (UserError, ServiceError, OSError) as error:
+            click.echo(f"Error: {_printable(str(error))}", err=True)
+            ctx.exit(2 if isinstance(error, UserError) else 1)
+
+
+class _LogFormat(logging.Formatter):
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        return _printable(super().formatMessage(record)).replace("\n", "\n  ")
+
+
+def _printable(text: str) -> str:
+    """Messages quote keys and field names, which must not act on a terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+
+@click.group(cls=_Commands, name="mahalo", context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="mahalo")
+@click.option("-v", "--verbose", is_flag=True, help="Log more, the Kafka client's messages included.")
+def main(verbose: bool) -> None:
+    """Streaming anomaly detection by Mahalanobis distance. Try `mahalo demo` first."""
+    # The matrices are small: more threads only fight the consumer, or a container's CPU limit.
+    if not any(name in os.environ for name in _BLAS_THREADS):
+        os.environ.update(dict.fromkeys(_BLAS_THREADS, "1"))
+    handler = logging.StreamHandler()
+    handler.setFormatter(_LogFormat("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+    logging.basicConfig(handlers=[handler], level=logging.WARNING)
+    logging.getLogger("mahalo").setLevel(logging.DEBUG if verbose else logging.INFO)
+    logging.getLogger("kafka").setLevel(logging.INFO if verbose else logging.CRITICAL)
+
+
+for _module in pkgutil.iter_modules(__path__, f"{__name__}."):
+    for _name, _value in vars(import_module(_module.name)).items():
+        if isinstance(_value, click.Command) and _value is not main and not _name.startswith("_"):
+            main.add_command(_value)
