@@ -1,0 +1,1 @@
+"""What people and Prometheus see of a running detector: metrics, probes and the status page."""

@@ -1,0 +1,101 @@
+"""A monitor's counts as Prometheus metrics. docs/monitoring.md lists them."""
+
+from collections.abc import Iterator, Mapping
+
+from prometheus_client.metrics_core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.utils import floatToGoString
+
+from mahalo.model.result import STATUSES
+from mahalo.observe.monitor import Monitor, Totals
+from mahalo.observe.summaries import Histogram
+
+EXPLAINED_INCIDENTS = 20
+EXPLAINED_FEATURES = 3
+
+Values = float | Mapping[str, float] | Mapping[tuple[str, ...], float] | None
+
+
+class Collector:
+    """Reads a monitor at each scrape."""
+
+    def __init__(self, monitor: Monitor) -> None:
+        self._monitor = monitor
+
+    def collect(self) -> list[Metric]:
+        service = list(self._service())
+        with self._monitor.lock:
+            totals = self._monitor.totals()
+            return [*self._records(), *self._keys(totals), *self._incidents(totals), *service]
+
+    def _records(self) -> Iterator[Metric]:
+        monitor = self._monitor
+        records = dict(zip(STATUSES, monitor.records.tolist(), strict=True))
+        seconds = monitor.timeline.seconds
+        promised = monitor.config.alarm.false_alarm_rate if isinstance(monitor.config.alarm.threshold, str) else None
+        yield self._family("records_total", "Records read.", records, "status")
+        yield self._family("rejects_total", "Records that could not be used.", monitor.rejects, "reason")
+        yield self._family("alarms_total", "Records whose score was above the threshold.", monitor.alarms)
+        yield self._family("threshold", "The score above which a record is an alarm.", monitor.threshold)
+        yield self._family("promised_alarm_ratio", "The share of clean records that may alarm.", promised)
+        yield self._histogram("distance", "Mahalanobis distance of scored records.", monitor.distance)
+        yield self._histogram("score", "Score of scored records.", monitor.score)
+        yield self._histogram("latency_seconds", "From a message's Kafka timestamp to its result.", monitor.latency)
+        latest = seconds[-1].time if seconds else None
+        yield self._family("last_record_timestamp_seconds", "When a record was last read.", latest)
+
+    def _keys(self, totals: Totals) -> Iterator[Metric]:
+        monitor = self._monitor
+        scores: dict[tuple[str, ...], float] = {tuple(stream): peak for stream, peak in monitor.key_scores().items()}
+        yield self._family("keys", "Keys held. Silent ones also count as ready or warming.", totals.keys, "state")
+        yield self._family("key_score", "Recent peak of the highest and the pinned keys.", scores, "source", "key")
+        yield self._family("warmup_progress_ratio", "How far warming keys are, on average.", totals.warmup_progress)
+        yield self._family("adoptions_total", "Lasting changes that became a key's new normal.", monitor.adoptions)
+        yield self._family("refreshes_total", "Refreshes of a whitening matrix.", monitor.refreshes)
+        yield self._family("condition_number", "The worst of any key's regularised covariance.", totals.condition)
+        yield self._family("partitions", "Partitions that this member owns.", totals.partitions)
+        yield self._family("lag_messages", "Messages not yet read from those partitions.", totals.lag)
+        yield self._family("snapshot_timestamp_seconds", "When all their state was last stored.", totals.snapshot_time)
+
+    def _incidents(self, totals: Totals) -> Iterator[Metric]:
+        peaks: dict[tuple[str, ...], float] = {(it.source, it.key, it.severity): it.peak for it in totals.worst}
+        yield self._family("incidents_open", "Incidents that are open.", totals.open)
+        yield self._family("incident_events_total", "Changes of incidents.", self._monitor.events, "event")
+        yield self._family("incident_peak", "Peak score of the worst open ones.", peaks, "source", "key", "severity")
+        for name, part, text in (
+            ("feature_observed", "observed", "The value of a feature behind an open incident."),
+            ("feature_expected_low", "low", "The low end of its expected range."),
+            ("feature_expected_high", "high", "The high end of its expected range."),
+        ):
+            values: dict[tuple[str, ...], float] = {
+                (incident.source, incident.key, cause.feature): getattr(cause, part)
+                for incident in totals.worst[:EXPLAINED_INCIDENTS]
+                for cause in incident.causes[:EXPLAINED_FEATURES]
+            }
+            yield self._family(name, text, values, "source", "key", "feature")
+
+    def _service(self) -> Iterator[Metric]:
+        monitor = self._monitor
+        receivers = {receiver: dict(counts) for receiver, counts in monitor.deliveries().items()}
+        pending = {receiver: counts.pop("pending", 0) for receiver, counts in receivers.items()}
+        outcomes: dict[tuple[str, ...], float] = {
+            (receiver, outcome): count for receiver, counts in receivers.items() for outcome, count in counts.items()
+        }
+        yield self._family("notifications_total", "What came of notifications.", outcomes, "receiver", "outcome")
+        yield self._family("notifications_pending", "Notifications that wait for delivery.", pending, "receiver")
+        yield self._family("healthy", "1 if /healthz passes.", not monitor.unhealthy())
+        yield self._family("ready", "1 if /readyz passes.", not (monitor.unhealthy() or monitor.unready()))
+
+    def _family(self, name: str, text: str, values: Values, *labels: str) -> Metric:
+        """A counter if the name says so, else a gauge. `values` is keyed by `labels`; None gives no series."""
+        kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+        family = kind(f"mahalo_{name}", text, labels=["detector", *labels])
+        for where, value in values.items() if isinstance(values, Mapping) else [((), values)]:
+            if value is not None:
+                family.add_metric([self._monitor.config.name, *([where] if isinstance(where, str) else where)], value)
+        return family
+
+    def _histogram(self, name: str, text: str, histogram: Histogram) -> Metric:
+        family = HistogramMetricFamily(f"mahalo_{name}", text, labels=["detector"])
+        buckets = list(zip(map(floatToGoString, histogram.bounds), histogram.counts.tolist(), strict=True))
+        family.add_metric([self._monitor.config.name], buckets, histogram.total)
+        return family

@@ -1,0 +1,144 @@
+"""Everything that the metrics and the status page show, kept apart from the models."""
+
+import heapq
+import threading
+import time
+from collections import Counter, deque
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from mahalo.arrays import Floats
+from mahalo.config import Config
+from mahalo.incidents.incident import Incident
+from mahalo.model.baseline import Census
+from mahalo.model.result import STATUSES
+from mahalo.observe.summaries import Histogram, Leaders, Second, Stream, Timeline
+from mahalo.pipeline import Outcome
+
+DISTANCE_BOUNDS = (0.5, 1, 1.5, 2, 2.5, 3, 4, 5, 6, 7, 8, 10, 12, 15, 20, 25, 30, 40, 50, 70, 100, 300, 1e3, 1e4)
+SCORE_BOUNDS = (0.1, 0.2, 0.3, 0.5, 0.75, 1, 1.5, 2, 2.5, 3, 3.5, 4, 5, 6, 8, 10, 15, 20, 30, 50, 100, 300)
+LATENCY_BOUNDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 1800, 7200)
+TOP_KEYS = 20
+NAMED_INCIDENTS = 100
+RECENT_INCIDENTS = 30
+CHART_SECONDS = 600
+_URGENCY = {"info": 0, "warning": 1, "critical": 2}
+
+
+class Report(NamedTuple):
+    """The state of one partition, as only its owner knows it."""
+
+    census: Census
+    incidents: Sequence[Incident]
+    """The open ones."""
+    silent: int = 0
+    """Keys that have stopped reporting."""
+    lag: int = 0
+    """Messages not yet read."""
+    snapshot_time: float | None = None
+    """When all state was last known to be stored, in Unix seconds."""
+
+
+class Totals(NamedTuple):
+    """The reports of all partitions, added up."""
+
+    partitions: int
+    keys: dict[str, int]
+    """By state: ready, warming or silent."""
+    warmup_progress: float
+    condition: float
+    lag: int
+    snapshot_time: float | None
+    open: int
+    worst: list[Incident]
+    """At most `NAMED_INCIDENTS` of the open ones, the most urgent first."""
+
+
+class Monitor:
+    """A pipeline sink that counts. Other threads read it while they hold `lock`, and never touch a model.
+
+    The three callables are called on those threads: replace them with ones that are quick and thread-safe.
+    """
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.unhealthy: Callable[[], str | None] = lambda: None
+        """Why the process should be restarted, if it should."""
+        self.unready: Callable[[], str | None] = lambda: None
+        """Why it is not scoring, if it is not."""
+        self.deliveries: Callable[[], Mapping[str, Mapping[str, int]]] = dict
+        """By receiver: how many notifications are `pending`, and running totals of each other outcome."""
+        self.lock = threading.Lock()
+        self.records = np.zeros(len(STATUSES), np.int64)
+        self.rejects: Counter[str] = Counter()
+        self.events = Counter(opened=0, updated=0, resolved=0)
+        self.alarms = self.adoptions = self.refreshes = 0
+        self.threshold: float | None = None
+        self.distance, self.score, self.latency = map(Histogram, (DISTANCE_BOUNDS, SCORE_BOUNDS, LATENCY_BOUNDS))
+        self.timeline = Timeline(CHART_SECONDS)
+        self.recent: deque[Incident] = deque(maxlen=RECENT_INCIDENTS)
+        self._top, self._pinned = Leaders(TOP_KEYS), Leaders(len(config.http.pinned_keys))
+        self._reports: Mapping[str, Report] = {}
+
+    def __call__(self, outcome: Outcome) -> None:
+        with self.lock:
+            self.events.update(incident.event for incident in outcome.incidents)
+            self.recent.extend(incident for incident in outcome.incidents if incident.event == "resolved")
+            if len(outcome.batch):
+                self._count(outcome)
+
+    def report(self, partitions: Mapping[str, Report]) -> None:
+        """State all the partitions that this process owns now, by source. Call it about once a second."""
+        with self.lock:
+            for source, report in partitions.items():
+                before = self._reports[source].census.refreshes if source in self._reports else 0
+                self.refreshes += max(report.census.refreshes - before, 0)
+            self._reports = dict(partitions)
+
+    def took(self, seconds: Floats) -> None:
+        """Count how long messages took from their Kafka timestamp to their result."""
+        with self.lock:
+            self.latency.add(np.maximum(seconds, 0))  # A producer's clock may run ahead.
+
+    def key_scores(self) -> dict[Stream, float]:
+        """The recent peak score of the highest-scoring and the pinned keys."""
+        now = time.time()
+        return self._top.at(now) | self._pinned.at(now)
+
+    def totals(self) -> Totals:
+        reports = self._reports.values()
+        warming = sum(report.census.warming for report in reports)
+        progress = sum(report.census.warming * report.census.warmup_progress for report in reports)
+        ready = sum(report.census.keys for report in reports) - warming
+        incidents = [incident for report in reports for incident in report.incidents]
+        return Totals(
+            partitions=len(reports),
+            keys={"ready": ready, "warming": warming, "silent": sum(report.silent for report in reports)},
+            warmup_progress=progress / warming if warming else 1.0,
+            condition=max((report.census.worst_condition for report in reports), default=1.0),
+            lag=sum(report.lag for report in reports),
+            snapshot_time=min((report.snapshot_time for report in reports if report.snapshot_time), default=None),
+            open=len(incidents),
+            worst=heapq.nlargest(NAMED_INCIDENTS, incidents, key=lambda it: (_URGENCY[it.severity], it.peak)),
+        )
+
+    def _count(self, outcome: Outcome) -> None:
+        result, keys, now = outcome.result, outcome.batch.keys, time.time()
+        alarms = int(np.count_nonzero(result.alarm))
+        self.records += np.bincount(result.status_code, minlength=len(STATUSES))
+        self.rejects.update(reject.reason for reject in result.rejects.values())
+        self.alarms += alarms
+        self.adoptions += int(np.count_nonzero(result.adopted))
+        self.threshold = result.threshold
+        self.distance.add(result.distance)
+        self.score.add(result.score)
+
+        peaks = np.full(len(keys.names), -np.inf)
+        np.fmax.at(peaks, keys.codes, result.score)
+        highest = int(peaks.argmax())
+        self.timeline.add(Second(int(now), len(result), alarms, float(peaks[highest]), keys.names[highest]))
+        self._top.add(now, outcome.source, keys.names, peaks)
+        if (wanted := self.config.http.pinned_keys) and (pinned := list(wanted.intersection(keys.names))):
+            self._pinned.add(now, outcome.source, pinned, peaks[[keys.names.index(key) for key in pinned]])

@@ -1,0 +1,82 @@
+"""The read-only HTTP server."""
+
+import errno
+import socket
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from http import HTTPStatus
+from socketserver import ThreadingTCPServer
+from typing import Any
+
+from prometheus_client import CollectorRegistry, MetricsHandler
+
+from mahalo.errors import ServiceError
+from mahalo.observe.metrics import Collector
+from mahalo.observe.monitor import Monitor
+
+
+@contextmanager
+def serve(monitor: Monitor) -> Iterator[str]:
+    """Serve on background threads until the block ends. Gives the status page's URL, which ends in a slash."""
+    host, port = monitor.config.http.host, monitor.config.http.port
+    try:
+        server = _Server(monitor)
+    except OSError as error:
+        advice = "choose another port with --port" if error.errno == errno.EADDRINUSE else "check the [http] settings"
+        raise ServiceError(f"cannot serve HTTP on {host}:{port}: {error.strerror}; {advice}") from None
+    with server:
+        threading.Thread(target=server.serve_forever, args=[0.2], name="http", daemon=True).start()
+        try:
+            yield f"http://{f'[{host}]' if ':' in host else host}:{server.server_address[1]}/"
+        finally:
+            server.shutdown()
+
+
+class _Server(ThreadingTCPServer):
+    allow_reuse_address = True
+    daemon_threads = True
+
+    def __init__(self, monitor: Monitor) -> None:
+        settings = monitor.config.http
+        self.monitor = monitor
+        self.registry = CollectorRegistry()
+        self.registry.register(Collector(monitor))
+        self.address_family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+        super().__init__((settings.host, settings.port), _Handler)
+
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        if not isinstance(sys.exception(), OSError):  # A client that hangs up is not worth a traceback.
+            super().handle_error(request, client_address)
+
+
+class _Handler(MetricsHandler):
+    server: _Server
+    timeout = 10
+
+    def do_GET(self) -> None:
+        monitor = self.server.monitor
+        match self.path.partition("?")[0]:
+            case "/metrics":
+                self.registry = self.server.registry
+                super().do_GET()
+            case "/healthz":
+                self._probe(monitor.unhealthy())
+            case "/readyz":
+                self._probe(monitor.unhealthy() or monitor.unready())
+            case _:
+                self._reply(b"not found\n", "text/plain", HTTPStatus.NOT_FOUND)
+
+    def _probe(self, problem: str | None) -> None:
+        code = HTTPStatus.SERVICE_UNAVAILABLE if problem else HTTPStatus.OK
+        self._reply(f"{problem or 'ok'}\n".encode(), "text/plain", code)
+
+    def _reply(self, body: bytes, kind: str, code: HTTPStatus = HTTPStatus.OK) -> None:
+        self.send_response(code)
+        self.send_header("Content-Type", f"{kind}; charset=utf-8")
+        self.send_header("Content-Length", str(len(body)))
+        self.send_header("X-Content-Type-Options", "nosniff")
+        self.send_header("Cache-Control", "no-store")
+        self.end_headers()
+        self.wfile.write(body)
