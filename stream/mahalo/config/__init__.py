@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Self
 
 from mahalo.config import loading
+from mahalo.config.http import HttpSettings
 from mahalo.config.input import InputSettings
 from mahalo.config.model import AlarmSettings, ModelSettings
 from mahalo.config.section import Section
@@ -18,6 +19,7 @@ class Config(Section):
     input: InputSettings = InputSettings()
     model: ModelSettings = ModelSettings()
     alarm: AlarmSettings = AlarmSettings()
+    http: HttpSettings = HttpSettings()
 
     @classmethod
     def load(cls, path: Path | str | None = None, overrides: Mapping[str, object] | None = None) -> Self:
