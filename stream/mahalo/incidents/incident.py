@@ -1,12 +1,20 @@
 """An incident, as receivers, pages and reports see it."""
 
-from typing import Literal
+from hashlib import blake2b
+from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
+from mahalo.config.alerting import Severity
+from mahalo.incidents.signature import Match, Signature
 from mahalo.model.result import Cause
 
 Resolution = Literal["recovered", "adopted", "accepted", "reset", "expired"]
+RANK: dict[Severity, int] = {"info": 0, "warning": 1, "critical": 2}
+
+
+def incident_id(*origin: object) -> str:
+    return blake2b(repr(origin).encode(), digest_size=8).hexdigest()
 
 
 class Incident(BaseModel):
@@ -20,7 +28,7 @@ class Incident(BaseModel):
     event: Literal["opened", "updated", "resolved"]
     detector: str
     key: str
-    severity: Literal["info", "warning", "critical"]
+    severity: Severity
     source: str
     """A partition such as `host-metrics[7]`, or a file."""
     offset: int
@@ -30,8 +38,30 @@ class Incident(BaseModel):
     started: float | None
     """Event time in Unix seconds, where records have one."""
     latest: float | None
+    """Event time of the latest alarm."""
     records: int
+    """From the first alarm to the latest."""
     alarms: int
     peak: float
     causes: list[Cause]
     resolution: Resolution | None = None
+    kind: Literal["anomaly", "silence", "group"] = "anomaly"
+    """A `group` stands for many incidents in a chat or pager message, and has the details of the worst."""
+    muted: bool = False
+    """Receivers are not told. Once false, it stays false."""
+    similar: list[Match] = []
+    signature: Signature | None = Field(None, exclude=True, repr=False)
+    members: int = 1
+    """The number of incidents in a group."""
+    examples: list[str] = []
+    """Some of their keys."""
+
+    @property
+    def duration(self) -> float | None:
+        """Seconds from the first alarm to the latest."""
+        return None if self.started is None or self.latest is None else max(self.latest - self.started, 0)
+
+    def revised(self, **changes: Any) -> Self:
+        """The next revision: an update, or with a `resolution` the last one."""
+        event = "resolved" if changes.get("resolution") else "updated"
+        return self.model_copy(update={"revision": self.revision + 1, "event": event, **changes})

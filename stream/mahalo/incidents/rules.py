@@ -1,0 +1,83 @@
+"""What the user has said does not matter: some directions, small effects, and times of maintenance."""
+
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+from fnmatch import fnmatchcase
+from functools import lru_cache
+from zoneinfo import ZoneInfo
+
+import numpy as np
+
+from mahalo.arrays import Flags, Floats, Ints
+from mahalo.config.alerting import REPEATS, Maintenance, Rule
+from mahalo.model.result import RANGE_SIGMAS, Result
+from mahalo.records.batch import Names
+
+# Beyond this a feature is at fault in its own right, even if another is more to blame.
+OWN_FAULT_SIGMAS = 4.5
+_YEAR_9000 = datetime(9000, 1, 1, tzinfo=UTC).timestamp()
+
+
+def strengths(result: Result, rules: list[Rule], *, distances: bool) -> Floats:
+    """Each alarm's score in units of the threshold; 0 for other rows and for alarms that the rules dismiss."""
+    rows, strength = np.flatnonzero(result.alarm), np.zeros(len(result))
+    # A log probability grows with the square of the distance.
+    strength[rows] = (result.score[rows] / result.threshold) ** (2 if distances else 1)
+    if rules and len(rows):
+        matters, sigmas = _effects(result, rows, rules)
+        dismissed = ~matters[np.arange(len(rows)), result.ranking(rows, 1)[:, 0]]
+        # The score belongs to the dismissed feature, so a fault that hides behind it counts as a bare alarm.
+        strength[rows[dismissed]] = (matters & (sigmas > OWN_FAULT_SIGMAS)).any(axis=1)[dismissed]
+    return strength
+
+
+def _effects(result: Result, rows: Ints, rules: list[Rule]) -> tuple[Flags, Floats]:
+    """For each row and feature, whether its change passes its rule, and how many standard deviations it is."""
+    observed, expected, spread, implied, implied_spread, _ = (part[rows] for part in result.evidence)
+    # As in `Result.cause`: a value within its range is judged against what the other features imply.
+    related = (abs(observed - expected) <= RANGE_SIGMAS * spread) & (
+        abs(observed - implied) > RANGE_SIGMAS * implied_spread
+    )
+    with np.errstate(all="ignore"):
+        sigmas = abs(observed - expected) / spread
+    expected = np.where(related, implied, expected)
+    change, matters = observed - expected, np.ones(observed.shape, bool)
+    for rule in reversed(rules):
+        columns = _matching(result.features, rule.features)
+        effect = {"up": change, "down": -change, "both": abs(change)}[rule.direction][:, columns]
+        least = np.maximum(rule.min_change, rule.min_relative_change * abs(expected[:, columns]))
+        matters[:, columns] = effect >= least
+    return matters, sigmas
+
+
+def in_maintenance(windows: Iterable[Maintenance], timezone: str, keys: Names, times: Floats) -> Flags:
+    """Which rows fall in any of the windows."""
+    inside = np.zeros(len(times), bool)
+    for window in windows:
+        during = _during(window, ZoneInfo(timezone), times)
+        if during.any():
+            inside |= during & _matching(keys.names, window.keys)[keys.codes]
+    return inside
+
+
+def _during(window: Maintenance, zone: ZoneInfo, times: Floats) -> Flags:
+    first = window.start if window.start.tzinfo else window.start.replace(tzinfo=zone)
+    starts = [first.timestamp()]
+    if window.repeat:
+        period = REPEATS[window.repeat]
+        turns = np.unique((times[(times >= starts[0]) & (times < _YEAR_9000)] - starts[0]) // period.total_seconds())
+        # Adding days keeps the clock time, so daylight saving can move a start into a neighbouring turn.
+        starts += [(first + turn * period).timestamp() for turn in np.unique([turns - 1, turns, turns + 1]) if turn > 0]
+    since = times - np.array(starts)[np.searchsorted(starts, times, side="right") - 1]
+    return (since >= 0) & (since < window.duration)
+
+
+def _matching(names: Sequence[str], patterns: list[str]) -> Flags:
+    if "*" in patterns:
+        return np.ones(len(names), bool)
+    return np.fromiter(map(_matches, names, [tuple(patterns)] * len(names)), bool, len(names))
+
+
+@lru_cache(maxsize=1 << 17)
+def _matches(name: str, patterns: tuple[str, ...]) -> bool:
+    return any(name == pattern or fnmatchcase(name, pattern) for pattern in patterns)

@@ -1,0 +1,131 @@
+"""An incident in plain words, for receivers, pages and reports."""
+
+import shlex
+from datetime import datetime
+from math import floor, isfinite, log10
+from urllib.parse import quote
+from zoneinfo import ZoneInfo
+
+from mahalo.config import Config
+from mahalo.incidents.incident import Incident
+from mahalo.model.result import Cause
+
+_NAME_LENGTH = 200
+_SHOWN_CAUSES = 3
+_ENDINGS = {
+    "recovered": "recovered",
+    "adopted": "adopted as the new normal, not recovered,",
+    "accepted": "accepted by an operator",
+    "reset": "reset by an operator",
+    "expired": "expired",
+}
+
+
+def render(incident: Incident, config: Config) -> str:
+    """The whole alert."""
+    addresses = [f"{name}: {url}" for name, url in links(incident, config).items()]
+    lines = [headline(incident, config), *(f"  {line}" for line in cause_lines(incident)), *notes(incident, config)]
+    return "\n".join([*lines, " | ".join([position(incident), *addresses]), *advice(incident)])
+
+
+def headline(incident: Incident, config: Config) -> str:
+    """Such as `FIRING hosts / web-0412 since 03:12 UTC (4 min), 22 of 24 records`."""
+    who = f"{incident.members:,} keys" if incident.kind == "group" else printable(incident.key)
+    subject = " / ".join(filter(None, [printable(incident.detector), who]))
+    lasted = _duration(incident.duration) if incident.duration else None
+    counts = f", {incident.alarms:,} of {incident.records:,} records" if incident.kind == "anomaly" else ""
+    if incident.resolution:
+        what = "silence " if incident.kind == "silence" and incident.resolution != "recovered" else ""
+        ending = "is sending again" if incident.kind == "silence" and not what else _ENDINGS[incident.resolution]
+        ending = "all resolved" if incident.kind == "group" else what + ending
+        peak = f", peak score {_number(incident.peak)}" if incident.alarms else ""
+        return f"RESOLVED {subject} {f'{ending} after {lasted}' if lasted else ending.rstrip(',')}{counts}{peak}"
+    state = "SILENT" if incident.kind == "silence" else "FIRING"
+    start = _local(incident.started, config)
+    since = f" since {start:%H:%M %Z}" if start else ""
+    severity = "" if incident.severity == "warning" else f" [{incident.severity}]"
+    return f"{state} {subject}{since}{f' ({lasted})' if lasted else ''}{counts}{severity}"
+
+
+def cause_lines(incident: Incident) -> list[str]:
+    """The features to look at, as aligned columns, and then any relationship that broke."""
+    outside = [cause for cause in incident.causes if not cause.low <= cause.observed <= cause.high]
+    shown = outside[:_SHOWN_CAUSES] or incident.causes[:1]
+    table = [(printable(cause.feature), *_figures(cause)) for cause in shown if not cause.relationship]
+    widths = [max((len(row[column]) for row in table), default=0) for column in (0, 1)]
+    lines = [f"{name:{widths[0]}}  {seen:{widths[1]}}  expected {low} to {high}" for name, seen, low, high in table]
+    for cause in shown:
+        if cause.relationship:
+            seen, low, high = _figures(cause)
+            name = printable(cause.feature)
+            lines.append(f"{name} is within its usual range at {seen}, but the other features imply {low} to {high}.")
+    if incident.causes and not outside:
+        lines.append("Each feature is within its usual range; their pattern, together or over time, is not.")
+    return lines
+
+
+def notes(incident: Incident, config: Config) -> list[str]:
+    """A group's keys, and the labelled incident that this one is most like."""
+    lines = []
+    if incident.kind == "group":
+        more = incident.members - len(incident.examples)
+        keys = ", ".join(map(printable, incident.examples))
+        lines.append(f"Keys, worst first: {keys}" + (f" and {more:,} more" if more else ""))
+    for match in incident.similar[:1]:
+        day = _local(match.started, config)
+        origin = ", ".join(filter(None, [printable(match.key), day and f"{day.day} {day:%B}"]))
+        lines.append(f'Looks like: "{printable(match.label)}"' + (f" ({origin})" if origin else ""))
+    return lines
+
+
+def position(incident: Incident) -> str:
+    """Where the first alarm is, and the id that `mahalo label` takes."""
+    place = f"{printable(incident.source)}@{incident.offset}"
+    return f"{place} | incident {incident.id}" if incident.kind == "anomaly" else place
+
+
+def links(incident: Incident, config: Config) -> dict[str, str]:
+    templates = {"dashboard": config.incident.dashboard, "runbook": config.incident.runbook}
+    key = quote(incident.key, safe="", errors="replace")
+    return {name: url.replace("{id}", incident.id).replace("{key}", key) for name, url in templates.items() if url}
+
+
+def advice(incident: Incident) -> list[str]:
+    """The command that ends the incident, where it can be pasted safely."""
+    key = incident.key
+    if incident.resolution or incident.kind == "group" or not key or printable(key) != key:
+        return []
+    return [f"Expected change? mahalo accept {'-- ' if key.startswith('-') else ''}{shlex.quote(key)}"]
+
+
+def printable(text: str) -> str:
+    """Users' text on one line of bounded length, with no control characters."""
+    escaped = text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    return escaped if len(escaped) <= _NAME_LENGTH else escaped[: _NAME_LENGTH - 1] + "…"
+
+
+def _figures(cause: Cause) -> list[str]:
+    """The observed value and its range, with as many digits as it takes to tell them apart."""
+    grain = (cause.high - cause.low) or abs(cause.observed - cause.high)
+    return [_number(value, grain) for value in (cause.observed, cause.low, cause.high)]
+
+
+def _number(value: float, grain: float = 0) -> str:
+    ratio = abs(value) / grain if grain > 0 else 1
+    digits = min(floor(log10(ratio)) + 2, 12) if isfinite(ratio) and 1 < ratio < 1e15 else 2
+    rounded = float(f"{value:.{max(digits, 3)}g}")
+    return f"{rounded:,.12g}"
+
+
+def _duration(seconds: float) -> str:
+    for unit, length in (("days", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:,.0f} {unit}"
+    return f"{seconds:.0f} s" if seconds >= 1 else f"{seconds:.1g} s"
+
+
+def _local(time: float | None, config: Config) -> datetime | None:
+    try:
+        return None if time is None else datetime.fromtimestamp(time, ZoneInfo(config.model.timezone))
+    except (ValueError, OverflowError, OSError):  # A record may claim any time at all.
+        return None

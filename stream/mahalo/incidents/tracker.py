@@ -1,0 +1,154 @@
+"""Turns the alarms of one partition or file into incidents."""
+
+from math import isfinite
+from typing import Any
+
+import numpy as np
+
+from mahalo.arrays import Flags, Ints
+from mahalo.config import Config
+from mahalo.incidents import episodes, rules
+from mahalo.incidents.episodes import ADOPTED, CHANGED, CRITICAL, EPISODE, RECOVERED, Limits, Rows, Wait
+from mahalo.incidents.incident import Incident, Resolution, incident_id
+from mahalo.incidents.signature import Sketch
+from mahalo.incidents.similar import Library
+from mahalo.incidents.slots import Slots
+from mahalo.model.result import Cause, Result
+from mahalo.records.batch import Batch
+
+_ENDINGS: dict[int, Resolution] = {RECOVERED: "recovered", ADOPTED: "adopted"}
+
+
+class Tracker:
+    """A key's incidents follow from its results alone. Only keys that have lately alarmed take any memory."""
+
+    def __init__(self, config: Config, source: str, library: Library | None = None) -> None:
+        self._source, self._library = source, Library() if library is None else library
+        self._episodes = Slots(EPISODE)
+        self._sketches: dict[str, Sketch] = {}
+        self._open: dict[str, Incident] = {}
+        self.configure(config)
+
+    def configure(self, config: Config) -> None:
+        """Use these settings from the next record on."""
+        self._config, settings = config, config.incident
+        self._limits = Limits(Wait.of(settings.for_), Wait.of(settings.recover_after), settings.critical_after)
+
+    def learnable(self, batch: Batch) -> Flags | None:
+        """Which records the baselines may learn; None for all."""
+        windows = [window for window in self._config.incident.maintenance if not window.learn]
+        return ~rules.in_maintenance(windows, self._config.model.timezone, batch.keys, batch.times) if windows else None
+
+    def update(self, batch: Batch, result: Result) -> list[Incident]:
+        """Take in a batch's results. Returns the incidents that they open, update or resolve, in order."""
+        if not self._episodes.of and not result.alarm.any():
+            return []
+        rows = self._rows(batch, result)
+        numbers, changes, copies = episodes.advance(self._episodes.table, rows, self._limits)
+        incidents, changed = [], iter(copies)
+        noted = np.flatnonzero(numbers | changes)
+        for row, slot, number, change in np.stack([noted, rows.slots[noted], numbers[noted], changes[noted]], 1).tolist():
+            key = self._episodes.keys[slot]
+            if number == 1:
+                self._sketches[key] = Sketch()
+            if number:
+                self._sketches[key].add(result, [row])
+            if change == CHANGED:
+                incidents.append(self._raise(key, next(changed), int(batch.offsets[row]), result.explain(row)))
+            elif change:
+                incidents.append(self._resolve(key, next(changed), _ENDINGS[change], int(batch.offsets[row])))
+        self._drop_finished(rows.slots)
+        return incidents
+
+    def close(self, key: str, reason: Resolution) -> list[Incident]:
+        """Resolve the key's incident, if it has one, and forget the evidence against it."""
+        incident = self._open.get(key)
+        closed = [self._resolve(key, self._episode(key), reason, incident.last_offset)] if incident else []
+        self.restore(key, None)
+        return closed
+
+    def open(self) -> list[Incident]:
+        """The open incidents, with their counts up to date."""
+        return [incident.model_copy(update=_progress(self._episode(key))) for key, incident in self._open.items()]
+
+    def export(self, key: str) -> dict[str, Any] | None:
+        """All that is known of the key, as JSON data; None for a quiet key."""
+        if key not in self._episodes.of:
+            return None
+        episode, incident = self._episode(key), self._open.get(key)
+        return {
+            "episode": {name: _known(episode[name].item()) for name in EPISODE.names or ()},
+            "sketch": self._sketches[key].state(),
+            "incident": incident and incident.model_dump(mode="json"),
+        }
+
+    def restore(self, key: str, state: dict[str, Any] | None) -> None:
+        """Carry on from an export."""
+        self._episodes.free(key)
+        self._sketches.pop(key, None)
+        self._open.pop(key, None)
+        if state:
+            slot = self._episodes.claim(key)
+            self._episodes.table[slot] = tuple(state["episode"][name] for name in EPISODE.names or ())
+            self._sketches[key] = Sketch(state["sketch"])
+            if state["incident"]:
+                self._open[key] = Incident.model_validate(state["incident"])
+
+    def _rows(self, batch: Batch, result: Result) -> Rows:
+        config, (names, codes) = self._config, batch.keys
+        distances = not isinstance(config.alarm.threshold, str)
+        strength = rules.strengths(result, config.incident.rule, distances=distances)
+        slots, alarming = self._episodes.find(names), codes[strength > 0]
+        for code in set(alarming[slots[alarming] < 0].tolist()):
+            slots[code] = self._episodes.claim(names[code])
+        muting = [window for window in config.incident.maintenance if window.mute]
+        muted = rules.in_maintenance(muting, config.model.timezone, batch.keys, batch.times)
+        # Copies all have one array type, whatever a reader made, so the kernel is compiled once.
+        columns = result.score, result.adopted, muted, batch.times, batch.offsets
+        return Rows(slots[codes], strength, *map(np.array, columns))
+
+    def _drop_finished(self, slots: Ints) -> None:
+        slots = slots[slots >= 0]
+        for slot in set(slots[self._episodes.table["alarms"][slots] == 0].tolist()):
+            self.restore(self._episodes.keys[slot], None)
+
+    def _episode(self, key: str) -> Any:
+        return self._episodes.table[self._episodes.of[key]]
+
+    def _raise(self, key: str, episode: Any, offset: int, causes: list[Cause]) -> Incident:
+        before, first, started = self._open.get(key), int(episode["offset"]), _known(float(episode["started"]))
+        incident = Incident(
+            id=incident_id(self._config.name, self._source, key, first, int(episode["index"]), started),
+            revision=1,
+            event="opened",
+            detector=self._config.name,
+            key=key,
+            severity="critical" if episode["level"] == CRITICAL else "warning",
+            source=self._source,
+            offset=first,
+            last_offset=offset,
+            started=started,
+            causes=causes,
+            muted=bool(episode["muted"]),
+            signature=self._sketches[key].signature(),
+            **_progress(episode),
+        )
+        incident = self._library.annotate(incident)
+        if before:
+            incident = incident.revised(id=before.id, revision=before.revision + 1, muted=incident.muted and before.muted)
+        self._open[key] = incident
+        return incident
+
+    def _resolve(self, key: str, episode: Any, reason: Resolution, offset: int) -> Incident:
+        signature = self._sketches[key].signature()
+        return self._open.pop(key).revised(
+            resolution=reason, last_offset=offset, signature=signature, **_progress(episode)
+        )
+
+
+def _progress(episode: Any) -> dict[str, Any]:
+    return {name: _known(episode[name].item()) for name in ("latest", "records", "alarms", "peak")}
+
+
+def _known(number: float) -> float | None:
+    return number if isfinite(number) else None
