@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Self
 
 from mahalo.config import loading
+from mahalo.config.alerting import IncidentSettings, Receiver
 from mahalo.config.http import HttpSettings
 from mahalo.config.input import InputSettings
 from mahalo.config.model import AlarmSettings, ModelSettings
@@ -19,6 +20,8 @@ class Config(Section):
     input: InputSettings = InputSettings()
     model: ModelSettings = ModelSettings()
     alarm: AlarmSettings = AlarmSettings()
+    incident: IncidentSettings = IncidentSettings()
+    notify: list[Receiver] = []
     http: HttpSettings = HttpSettings()
 
     @classmethod
