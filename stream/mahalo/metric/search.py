@@ -1,0 +1,48 @@
+"""Nearest neighbours under a metric."""
+
+from typing import Any
+
+import numpy as np
+
+from mahalo.arrays import Floats, Ints
+from mahalo.errors import UserError
+from mahalo.metric.euclidean import nearest
+from mahalo.metric.metric import Metric
+
+EXACT_UP_TO = 20_000
+LINKS, BUILD_BREADTH, SEARCH_BREADTH = 32, 80, 128
+
+
+class Index:
+    """Searches the rows of X: exactly up to 20,000 rows, and beyond that in FAISS's HNSW graph unless `exact` is set.
+
+    >>> X = np.array([[0, 0], [2, 0], [0, 20], [2, 20], [1, 10]])
+    >>> distances, rows = Index(Metric.fit(X), X).search([[2, 12]], k=2)
+    >>> rows
+    array([[3, 4]])
+    """
+
+    def __init__(self, metric: Metric, X: Any, exact: bool | None = None) -> None:
+        self._metric, self._rows = metric, metric.rows(X).copy()
+        self.exact = len(self._rows) <= EXACT_UP_TO if exact is None else exact
+        points = metric.transform(self._rows)
+        self._space = points if self.exact else _graph(points)
+
+    def search(self, queries: Any, k: int = 10) -> tuple[Floats, Ints]:
+        """(q, k) distances and row numbers of X, the nearest first. The distances are exact either way."""
+        if not 1 <= k <= len(self._rows):
+            raise UserError(f"k must be from 1 to the number of rows, {len(self._rows)}, not {k}")
+        points = self._metric.transform(queries)
+        found = nearest(points, self._space, k) if self.exact else self._space.search(points.astype(np.float32), k)[1]
+        return self._metric.rerank(queries, self._rows, found)
+
+
+def _graph(points: Floats) -> Any:
+    try:
+        import faiss
+    except ImportError:
+        raise ImportError('approximate search needs FAISS: install the "search" extra, or pass exact=True') from None
+    graph = faiss.IndexHNSWFlat(points.shape[1], LINKS)
+    graph.hnsw.efConstruction, graph.hnsw.efSearch = BUILD_BREADTH, SEARCH_BREADTH
+    graph.add(points.astype(np.float32))
+    return graph
