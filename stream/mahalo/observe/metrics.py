@@ -22,26 +22,22 @@ class Collector:
         self._monitor = monitor
 
     def collect(self) -> list[Metric]:
-        service = list(self._service())
+        service, totals = list(self._service()), self._monitor.totals()
         with self._monitor.lock:
-            totals = self._monitor.totals()
             return [*self._records(), *self._keys(totals), *self._incidents(totals), *service]
 
     def _records(self) -> Iterator[Metric]:
         monitor = self._monitor
         records = dict(zip(STATUSES, monitor.records.tolist(), strict=True))
-        seconds = monitor.timeline.seconds
-        promised = monitor.config.alarm.false_alarm_rate if isinstance(monitor.config.alarm.threshold, str) else None
         yield self._family("records_total", "Records read.", records, "status")
         yield self._family("rejects_total", "Records that could not be used.", monitor.rejects, "reason")
         yield self._family("alarms_total", "Records whose score was above the threshold.", monitor.alarms)
         yield self._family("threshold", "The score above which a record is an alarm.", monitor.threshold)
-        yield self._family("promised_alarm_ratio", "The share of clean records that may alarm.", promised)
+        yield self._family("promised_alarm_ratio", "The share of clean records that may alarm.", monitor.promised)
         yield self._histogram("distance", "Mahalanobis distance of scored records.", monitor.distance)
         yield self._histogram("score", "Score of scored records.", monitor.score)
         yield self._histogram("latency_seconds", "From a message's Kafka timestamp to its result.", monitor.latency)
-        latest = seconds[-1].time if seconds else None
-        yield self._family("last_record_timestamp_seconds", "When a record was last read.", latest)
+        yield self._family("last_record_timestamp_seconds", "When a record was last read.", monitor.last_record)
 
     def _keys(self, totals: Totals) -> Iterator[Metric]:
         monitor = self._monitor

@@ -11,7 +11,7 @@ import numpy as np
 
 from mahalo.arrays import Floats
 from mahalo.config import Config
-from mahalo.incidents.incident import Incident
+from mahalo.incidents.incident import RANK, Incident
 from mahalo.model.baseline import Census
 from mahalo.model.result import STATUSES
 from mahalo.observe.summaries import Histogram, Leaders, Second, Stream, Timeline
@@ -24,7 +24,6 @@ TOP_KEYS = 20
 NAMED_INCIDENTS = 100
 RECENT_INCIDENTS = 30
 CHART_SECONDS = 600
-_URGENCY = {"info": 0, "warning": 1, "critical": 2}
 
 
 class Report(NamedTuple):
@@ -76,6 +75,8 @@ class Monitor:
         self.events = Counter(opened=0, updated=0, resolved=0)
         self.alarms = self.adoptions = self.refreshes = 0
         self.threshold: float | None = None
+        self.promised = config.alarm.false_alarm_rate if isinstance(config.alarm.threshold, str) else None
+        self.last_record: float | None = None
         self.distance, self.score, self.latency = map(Histogram, (DISTANCE_BOUNDS, SCORE_BOUNDS, LATENCY_BOUNDS))
         self.timeline = Timeline(CHART_SECONDS)
         self.recent: deque[Incident] = deque(maxlen=RECENT_INCIDENTS)
@@ -108,6 +109,7 @@ class Monitor:
         return self._top.at(now) | self._pinned.at(now)
 
     def totals(self) -> Totals:
+        """Needs no lock, so that sorting a storm of incidents does not hold up scoring."""
         reports = self._reports.values()
         warming = sum(report.census.warming for report in reports)
         progress = sum(report.census.warming * report.census.warmup_progress for report in reports)
@@ -121,7 +123,7 @@ class Monitor:
             lag=sum(report.lag for report in reports),
             snapshot_time=min((report.snapshot_time for report in reports if report.snapshot_time), default=None),
             open=len(incidents),
-            worst=heapq.nlargest(NAMED_INCIDENTS, incidents, key=lambda it: (_URGENCY[it.severity], it.peak)),
+            worst=heapq.nlargest(NAMED_INCIDENTS, incidents, key=lambda it: (RANK[it.severity], it.peak)),
         )
 
     def _count(self, outcome: Outcome) -> None:
@@ -131,7 +133,7 @@ class Monitor:
         self.rejects.update(reject.reason for reject in result.rejects.values())
         self.alarms += alarms
         self.adoptions += int(np.count_nonzero(result.adopted))
-        self.threshold = result.threshold
+        self.threshold, self.last_record = result.threshold, now
         self.distance.add(result.distance)
         self.score.add(result.score)
 

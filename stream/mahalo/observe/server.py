@@ -7,6 +7,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from http import HTTPStatus
+from importlib.resources import files
 from socketserver import ThreadingTCPServer
 from typing import Any
 
@@ -15,6 +16,14 @@ from prometheus_client import CollectorRegistry, MetricsHandler
 from mahalo.errors import ServiceError
 from mahalo.observe.metrics import Collector
 from mahalo.observe.monitor import Monitor
+from mahalo.observe.status import status
+
+_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
+_PAGE = {f"/{file.name}".removesuffix("index.html"): file for file in (files(__package__) / "page").iterdir()}
+_POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; "
+    "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
+)
 
 
 @contextmanager
@@ -65,6 +74,10 @@ class _Handler(MetricsHandler):
                 self._probe(monitor.unhealthy())
             case "/readyz":
                 self._probe(monitor.unhealthy() or monitor.unready())
+            case "/status.json":
+                self._reply(status(monitor), "application/json")
+            case path if file := _PAGE.get(path):
+                self._reply(file.read_bytes(), _TYPES[file.name.rpartition(".")[2]])
             case _:
                 self._reply(b"not found\n", "text/plain", HTTPStatus.NOT_FOUND)
 
@@ -76,6 +89,7 @@ class _Handler(MetricsHandler):
         self.send_response(code)
         self.send_header("Content-Type", f"{kind}; charset=utf-8")
         self.send_header("Content-Length", str(len(body)))
+        self.send_header("Content-Security-Policy", _POLICY)
         self.send_header("X-Content-Type-Options", "nosniff")
         self.send_header("Cache-Control", "no-store")
         self.end_headers()

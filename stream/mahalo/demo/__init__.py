@@ -1,0 +1,1 @@
+"""A simulated fleet with injected faults, fed through the real pipeline."""

@@ -1,0 +1,42 @@
+"""What the status page draws. The page itself is the static files in page/."""
+
+import time
+
+from pydantic_core import to_json
+
+from mahalo.incidents.incident import Incident
+from mahalo.model.result import STATUSES
+from mahalo.observe.monitor import CHART_SECONDS, Monitor
+
+SHOWN_KEYS = 8
+
+
+def status(monitor: Monitor) -> bytes:
+    """The monitor's state as JSON, in which a number that is not finite is null."""
+    now, totals = time.time(), monitor.totals()
+    unlocked = {
+        "name": monitor.config.name,
+        "now": now,
+        "unhealthy": monitor.unhealthy(),
+        "unready": monitor.unready(),
+        **totals._asdict(),
+        "worst": [_plain(incident) for incident in totals.worst],
+    }
+    with monitor.lock:
+        state = {
+            "last_record": monitor.last_record,
+            "threshold": monitor.threshold,
+            "promised": monitor.promised,
+            "records": dict(zip(STATUSES, monitor.records.tolist(), strict=True)),
+            "rejects": dict(monitor.rejects),
+            "alarms": monitor.alarms,
+            "seconds": [second._asdict() for second in monitor.timeline.seconds if second.time > now - CHART_SECONDS],
+            "top": [{**it._asdict(), "score": peak} for it, peak in monitor.key_scores().items()][:SHOWN_KEYS],
+            "opened": monitor.events["opened"],
+            "recent": [_plain(incident) for incident in reversed(monitor.recent)],
+        }
+    return to_json(state | unlocked, inf_nan_mode="null")
+
+
+def _plain(incident: Incident) -> dict[str, object]:
+    return {**incident.model_dump(), "causes": [cause._asdict() for cause in incident.causes]}
