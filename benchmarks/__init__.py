@@ -1,0 +1,1 @@
+"""Measurements of Mahalo and its peers. `python -m benchmarks --help` lists the speed groups."""
