@@ -1,0 +1,1 @@
+"""Versioned snapshots, and where they are kept."""
