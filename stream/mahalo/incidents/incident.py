@@ -3,7 +3,7 @@
 from hashlib import blake2b
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_serializer
 
 from mahalo.config.alerting import Severity
 from mahalo.incidents.signature import Match, Signature
@@ -61,7 +61,30 @@ class Incident(BaseModel):
         """Seconds from the first alarm to the latest."""
         return None if self.started is None or self.latest is None else max(self.latest - self.started, 0)
 
+    @property
+    def stored(self) -> dict[str, Any]:
+        """As JSON data, which `model_validate` reads back. The signature is left out."""
+        return self.model_dump(mode="json")
+
+    @classmethod
+    def bare(cls, id: str, detector: str, source: str, key: str) -> Self:
+        """A newly opened warning with no alarms behind it."""
+        blank: dict[str, Any] = {"offset": 0, "last_offset": 0, "records": 0, "alarms": 0, "peak": 0, "causes": []}
+        blank |= {"revision": 1, "event": "opened", "severity": "warning", "started": None, "latest": None}
+        return cls(id=id, detector=detector, source=source, key=key, **blank)
+
+    def changed(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)
+
+    def announced(self) -> Self:
+        """The same revision, for a receiver that has not heard of the incident."""
+        return self if self.event == "opened" else self.changed(event="opened")
+
     def revised(self, **changes: Any) -> Self:
         """The next revision: an update, or with a `resolution` the last one."""
         event = "resolved" if changes.get("resolution") else "updated"
-        return self.model_copy(update={"revision": self.revision + 1, "event": event, **changes})
+        return self.changed(**{"revision": self.revision + 1, "event": event, **changes})
+
+    @field_serializer("causes")
+    def _named(self, causes: list[Cause]) -> list[dict[str, Any]]:
+        return [cause._asdict() for cause in causes]

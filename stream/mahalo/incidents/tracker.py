@@ -47,7 +47,9 @@ class Tracker:
         numbers, changes, copies = episodes.advance(self._episodes.table, rows, self._limits)
         incidents, changed = [], iter(copies)
         noted = np.flatnonzero(numbers | changes)
-        for row, slot, number, change in np.stack([noted, rows.slots[noted], numbers[noted], changes[noted]], 1).tolist():
+        for row, slot, number, change in np.stack(
+            [noted, rows.slots[noted], numbers[noted], changes[noted]], 1
+        ).tolist():
             key = self._episodes.keys[slot]
             if number == 1:
                 self._sketches[key] = Sketch()
@@ -69,7 +71,7 @@ class Tracker:
 
     def open(self) -> list[Incident]:
         """The open incidents, with their counts up to date."""
-        return [incident.model_copy(update=_progress(self._episode(key))) for key, incident in self._open.items()]
+        return [incident.changed(**_progress(self._episode(key))) for key, incident in self._open.items()]
 
     def export(self, key: str) -> dict[str, Any] | None:
         """All that is known of the key, as JSON data; None for a quiet key."""
@@ -79,7 +81,7 @@ class Tracker:
         return {
             "episode": {name: _known(episode[name].item()) for name in EPISODE.names or ()},
             "sketch": self._sketches[key].state(),
-            "incident": incident and incident.model_dump(mode="json"),
+            "incident": incident and incident.stored,
         }
 
     def restore(self, key: str, state: dict[str, Any] | None) -> None:
@@ -135,7 +137,9 @@ class Tracker:
         )
         incident = self._library.annotate(incident)
         if before:
-            incident = incident.revised(id=before.id, revision=before.revision + 1, muted=incident.muted and before.muted)
+            incident = incident.revised(
+                id=before.id, revision=before.revision + 1, muted=incident.muted and before.muted
+            )
         self._open[key] = incident
         return incident
 

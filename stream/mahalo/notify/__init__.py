@@ -1,0 +1,1 @@
+"""Incidents in; messages to receivers out."""

@@ -1,0 +1,153 @@
+"""Everything between the pipeline and one receiver."""
+
+import logging
+import random
+import threading
+import time
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from mahalo.incidents.incident import RANK, Incident
+from mahalo.notify.grouping import Grouper
+from mahalo.notify.http import DeliveryError
+from mahalo.notify.outbox import Outbox
+from mahalo.notify.receivers import Sender
+
+log = logging.getLogger(__name__)
+
+FIRST_BACKOFF, LONGEST_BACKOFF = 0.5, 60.0
+HEARTBEAT = 0.25
+GONE = 410
+
+
+class Channel:
+    """Decides what a receiver hears, and delivers it on a thread of its own. The lock is never held while sending."""
+
+    def __init__(self, sender: Sender) -> None:
+        self.name, self._sender = sender.name, sender
+        self._told: dict[str, Incident] = {}
+        """The open incidents that the receiver knows of, or is about to. Each is owed a resolve."""
+        self._grouper, self._outbox = Grouper(sender.settings.group_wait if sender.grouped else 0), Outbox()
+        self._counts = {"delivered": 0, "retried": 0, "failed": 0}
+        self._released: list[str] = []
+        self._backoff = self._resume = self._swept = 0.0
+        self._gone = self._closing = self._stopped = False
+        self._lock = threading.Condition()
+        self._thread = threading.Thread(target=self._work, name=f"notify-{self.name}", daemon=True)
+        self._thread.start()
+
+    def offer(self, incidents: Iterable[Incident], *, if_new: bool = False) -> None:
+        with self._lock:
+            for incident in incidents:
+                if incident.id not in self._told:
+                    if incident.muted or RANK[incident.severity] < RANK[self._sender.settings.min_severity]:
+                        continue
+                    if incident.resolution:
+                        continue
+                    incident = incident.announced()
+                elif if_new and not self._sender.repeats:
+                    continue
+                self._told[incident.id] = incident
+                if incident.resolution:
+                    del self._told[incident.id]
+                self._queue(self._grouper.add(incident, time.monotonic()))
+            self._lock.notify()
+
+    def told(self, source: str) -> list[Incident]:
+        with self._lock:
+            return [incident for incident in self._told.values() if incident.source == source]
+
+    def export(self, source: str) -> dict[str, Any]:
+        with self._lock:
+            told = {incident.id: incident.key for incident in self.told(source)}
+            pending = [incident.stored for incident in self._outbox if incident.source == source]
+            parts = {"told": told, "pending": pending, **self._grouper.export(source, list(told))}
+        return {name: part for name, part in parts.items() if part}
+
+    def adopt(self, saved: Mapping[str, Any], told: Iterable[Incident]) -> None:
+        with self._lock:
+            self._told |= {incident.id: incident for incident in told}
+            self._queue(map(Incident.model_validate, saved.get("pending", [])))
+            self._queue(self._grouper.adopt(saved, time.monotonic()))
+
+    def release(self, source: str) -> None:
+        with self._lock:
+            ids = [self._told.pop(incident.id).id for incident in self.told(source)]
+            self._grouper.release(source, ids, time.monotonic())
+            for incident in [incident for incident in self._outbox if incident.source == source]:
+                self._outbox.remove(incident)
+            self._released.append(source)
+
+    def counts(self) -> dict[str, int]:
+        with self._lock:
+            return {**self._counts, "dropped": self._outbox.dropped, "pending": len(self._outbox) + len(self._grouper)}
+
+    def hurry(self) -> None:
+        """Send what is waiting, and stop when nothing is left or a delivery fails."""
+        with self._lock:
+            self._closing, self._swept = True, 0.0
+            self._lock.notify()
+
+    def stop(self, deadline: float) -> None:
+        self._thread.join(max(deadline - time.monotonic(), 0))
+        self._stopped = True
+
+    def _queue(self, incidents: Iterable[Incident]) -> None:
+        for incident in incidents:
+            self._outbox.add(incident)
+
+    def _work(self) -> None:
+        while work := self._next():
+            try:
+                if self._gone:
+                    raise DeliveryError("it is gone", GONE)
+                self._sender.send(work)
+            except DeliveryError as error:
+                self._failed(work, error)
+            except Exception as error:  # The thread must live on, and the error's text may hold the URL.
+                self._failed(work, DeliveryError(f"unexpected {type(error).__name__}", 500))
+            else:
+                if self._backoff:
+                    log.info("receiver %s works again", self.name)
+                self._finish(work, "delivered")
+
+    def _next(self) -> list[Incident]:
+        """Wait until there is something to send. Empty at the end."""
+        with self._lock:
+            while not self._stopped:
+                now = time.monotonic()
+                while self._released:
+                    self._sender.release(self._released.pop())
+                if now >= self._swept + HEARTBEAT:
+                    self._swept = now
+                    self._queue(self._grouper.due(now, self._told, hurry=self._closing))
+                if now >= self._resume and (work := self._sender.reminders() or self._outbox.peek(self._sender.batch)):
+                    return work
+                if self._closing and (not self._outbox or self._backoff > FIRST_BACKOFF):
+                    break
+                self._lock.wait(min(self._resume - now, HEARTBEAT) if now < self._resume else HEARTBEAT)
+        return []
+
+    def _finish(self, work: list[Incident], outcome: str) -> None:
+        with self._lock:
+            for incident in work:
+                self._outbox.remove(incident)
+            self._counts[outcome] += len(work)
+            self._backoff, self._resume = 0.0, time.monotonic() + self._sender.pause
+
+    def _failed(self, work: list[Incident], error: DeliveryError) -> None:
+        if error.permanent:
+            if not self._gone:
+                self._gone = error.status == GONE
+                outlook = "nothing more is sent to it until a restart" if self._gone else "not trying again"
+                log.error("receiver %s refused incident %s: %s; %s", self.name, work[0].id, error, outlook)
+            self._finish(work, "failed")
+            return
+        with self._lock:
+            self._counts["retried"] += len(work)
+            self._backoff = min(max(2 * self._backoff, FIRST_BACKOFF), LONGEST_BACKOFF)
+            delay = max(self._backoff * random.uniform(0.5, 1), error.retry_after, self._sender.pause)
+            self._resume = time.monotonic() + delay
+            if error.status == 500:  # The message itself may be what the receiver chokes on.
+                self._outbox.postpone(work[0])
+        log.warning("receiver %s: %s; trying again in %.1f s", self.name, error, delay)

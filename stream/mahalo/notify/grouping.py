@@ -1,0 +1,110 @@
+"""Incidents that open together become one message for people."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from mahalo.incidents.incident import RANK, Incident, incident_id
+
+CROWD = 5
+LONGEST_WAITS = 4
+EXAMPLES = 10
+
+
+class Grouper:
+    """Holds new incidents until none has come for `wait` seconds, then releases them singly or as a group.
+
+    A group is stored with the partition of its worst incident. When partitions move, that one's owner keeps the group,
+    and other owners announce their share afresh. So each group has one owner to resolve it, and a restart is quiet.
+    """
+
+    def __init__(self, wait: float) -> None:
+        self._wait = wait
+        self._waiting: dict[str, list[Incident]] = {}
+        self._groups: dict[str, Incident] = {}
+        self._group_of: dict[str, str] = {}
+        self._first = self._last = self._settled = 0.0
+
+    def __len__(self) -> int:
+        return len(self._waiting)
+
+    def add(self, incident: Incident, now: float) -> list[Incident]:
+        """Returns what is to be sent at once."""
+        if incident.id in self._waiting:
+            revisions = self._waiting[incident.id]
+            revisions[:] = [revisions[0], incident] if incident.resolution else [incident.announced()]
+        elif incident.id in self._group_of:
+            return self._absorb(incident)
+        elif incident.event == "opened" and self._wait:
+            self._first, self._last = self._first if self._waiting else now, now
+            self._waiting[incident.id] = [incident]
+        else:
+            return [incident]
+        return []
+
+    def due(self, now: float, open_incidents: Mapping[str, Incident], *, hurry: bool = False) -> list[Incident]:
+        """What the passing of time has made ready to send."""
+        ready, deadline = [], min(self._last + self._wait, self._first + LONGEST_WAITS * self._wait)
+        if self._waiting and (hurry or now >= deadline):
+            ready = self._release_waiting()
+        if now >= self._settled:
+            in_use = set(self._group_of.values())
+            over = self._groups.keys() - in_use
+            ready += [self._groups.pop(group).revised(resolution="recovered") for group in over]
+            if elsewhere := in_use - self._groups.keys():
+                for member in [member for member, group in self._group_of.items() if group in elsewhere]:
+                    del self._group_of[member]
+                    ready += self.add(open_incidents[member].announced(), now)
+        return ready
+
+    def export(self, source: str, ids: list[str]) -> dict[str, Any]:
+        """The share of a partition, whose open incidents are `ids`."""
+        return {
+            "waiting": [each.stored for queue in self._waiting.values() for each in queue if each.source == source],
+            "groups": [group.stored for group in self._groups.values() if group.source == source],
+            "members": {id: self._group_of[id] for id in ids if id in self._group_of},
+        }
+
+    def adopt(self, saved: Mapping[str, Any], now: float) -> list[Incident]:
+        self._settled = now + LONGEST_WAITS * self._wait  # The group's other partitions may be on their way.
+        self._groups |= {group["id"]: Incident.model_validate(group) for group in saved.get("groups", [])}
+        self._group_of |= saved.get("members", {})
+        return [ready for each in saved.get("waiting", []) for ready in self.add(Incident.model_validate(each), now)]
+
+    def release(self, source: str, ids: list[str], now: float) -> None:
+        self._settled = now + LONGEST_WAITS * self._wait
+        self._waiting = {id: queue for id, queue in self._waiting.items() if queue[0].source != source}
+        self._groups = {id: group for id, group in self._groups.items() if group.source != source}
+        for id in ids:
+            self._group_of.pop(id, None)
+
+    def _release_waiting(self) -> list[Incident]:
+        queues, self._waiting = list(self._waiting.values()), {}
+        if len(queues) < CROWD:
+            return [incident for queue in queues for incident in queue]
+        members = sorted((queue[-1] for queue in queues), key=lambda each: (-RANK[each.severity], -each.peak, each.id))
+        keys = list(dict.fromkeys(member.key for member in members))
+        group = members[0].changed(
+            id=incident_id("group", members[0].id),
+            kind="group",
+            event="opened",
+            revision=1,
+            resolution=None,
+            members=len(keys),
+            examples=keys[:EXAMPLES],
+            started=min((member.started for member in members if member.started is not None), default=None),
+            latest=max((member.latest for member in members if member.latest is not None), default=None),
+        )
+        self._groups[group.id] = group
+        self._group_of |= {member.id: group.id for member in members if not member.resolution}
+        return [group]
+
+    def _absorb(self, member: Incident) -> list[Incident]:
+        """Only a rise of the group's severity is news."""
+        group = self._groups.get(self._group_of.pop(member.id) if member.resolution else self._group_of[member.id])
+        if group is None:
+            return []
+        latest = max(filter(None, [group.latest, member.latest]), default=None)
+        group = group.changed(latest=latest, peak=max(group.peak, member.peak))
+        worse = RANK[member.severity] > RANK[group.severity]
+        self._groups[group.id] = group.revised(severity=member.severity) if worse else group
+        return [self._groups[group.id]] if worse else []

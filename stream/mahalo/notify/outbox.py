@@ -1,0 +1,57 @@
+"""What a receiver has yet to be told."""
+
+from collections import OrderedDict
+from collections.abc import Iterator
+from itertools import chain, islice
+
+from mahalo.incidents.incident import Incident
+
+CAPACITY = 10_000
+
+
+class Outbox:
+    """A bounded queue of incidents, each with its undelivered revisions in order."""
+
+    def __init__(self) -> None:
+        self._queues: OrderedDict[str, list[Incident]] = OrderedDict()
+        self._size = self.dropped = 0
+
+    def __len__(self) -> int:
+        return self._size
+
+    def __iter__(self) -> Iterator[Incident]:
+        return chain.from_iterable(self._queues.values())
+
+    def add(self, incident: Incident) -> None:
+        if self._size >= CAPACITY:
+            self._collapse()
+        self._queues.setdefault(incident.id, []).append(incident)
+        self._size += 1
+
+    def peek(self, most: int) -> list[Incident]:
+        """The next revision of each of the first incidents."""
+        return [queue[0] for queue in islice(self._queues.values(), most)]
+
+    def remove(self, incident: Incident) -> None:
+        """Take a revision out, unless it has been dropped in the meantime."""
+        queue = self._queues.get(incident.id)
+        if queue and queue[0] is incident:
+            del queue[0]
+            self._size -= 1
+            if not queue:
+                del self._queues[incident.id]
+
+    def postpone(self, incident: Incident) -> None:
+        """Let the other incidents go first."""
+        if incident.id in self._queues:
+            self._queues.move_to_end(incident.id)
+
+    def _collapse(self) -> None:
+        """Keep each incident's latest revision. If that is still too much, what is over goes first, oldest first."""
+        latest = [queue[-1] for queue in self._queues.values()]
+        # A tenth is left free, so that a storm does not pay for this with every incident.
+        excess = max(len(latest) - CAPACITY * 9 // 10, 0)
+        lost = {incident.id for incident in sorted(latest, key=lambda incident: not incident.resolution)[:excess]}
+        self._queues = OrderedDict((incident.id, [incident]) for incident in latest if incident.id not in lost)
+        self.dropped += self._size - len(self._queues)
+        self._size = len(self._queues)
