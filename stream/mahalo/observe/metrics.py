@@ -1,6 +1,7 @@
 """A monitor's counts as Prometheus metrics. docs/monitoring.md lists them."""
 
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 from prometheus_client.metrics_core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.utils import floatToGoString
@@ -12,7 +13,7 @@ from mahalo.observe.summaries import Histogram
 EXPLAINED_INCIDENTS = 20
 EXPLAINED_FEATURES = 3
 
-Values = float | Mapping[str, float] | Mapping[tuple[str, ...], float] | None
+Values = float | Mapping[Any, float] | None
 
 
 class Collector:
@@ -41,7 +42,7 @@ class Collector:
 
     def _keys(self, totals: Totals) -> Iterator[Metric]:
         monitor = self._monitor
-        scores: dict[tuple[str, ...], float] = {tuple(stream): peak for stream, peak in monitor.key_scores().items()}
+        scores = monitor.key_scores()
         yield self._family("keys", "Keys held. Silent ones also count as ready or warming.", totals.keys, "state")
         yield self._family("key_score", "Recent peak of the highest and the pinned keys.", scores, "source", "key")
         yield self._family("warmup_progress_ratio", "How far warming keys are, on average.", totals.warmup_progress)
@@ -53,16 +54,17 @@ class Collector:
         yield self._family("snapshot_timestamp_seconds", "When all their state was last stored.", totals.snapshot_time)
 
     def _incidents(self, totals: Totals) -> Iterator[Metric]:
-        peaks: dict[tuple[str, ...], float] = {(it.source, it.key, it.severity): it.peak for it in totals.worst}
+        labels = "source", "key", "severity", "muted"
+        peaks = {(it.source, it.key, it.severity, str(it.muted).lower()): it.peak for it in totals.worst}
         yield self._family("incidents_open", "Incidents that are open.", totals.open)
         yield self._family("incident_events_total", "Changes of incidents.", self._monitor.events, "event")
-        yield self._family("incident_peak", "Peak score of the worst open ones.", peaks, "source", "key", "severity")
+        yield self._family("incident_peak", "Peak score of the worst open ones.", peaks, *labels)
         for name, part, text in (
             ("feature_observed", "observed", "The value of a feature behind an open incident."),
             ("feature_expected_low", "low", "The low end of its expected range."),
             ("feature_expected_high", "high", "The high end of its expected range."),
         ):
-            values: dict[tuple[str, ...], float] = {
+            values = {
                 (incident.source, incident.key, cause.feature): getattr(cause, part)
                 for incident in totals.worst[:EXPLAINED_INCIDENTS]
                 for cause in incident.causes[:EXPLAINED_FEATURES]
@@ -73,7 +75,7 @@ class Collector:
         monitor = self._monitor
         receivers = {receiver: dict(counts) for receiver, counts in monitor.deliveries().items()}
         pending = {receiver: counts.pop("pending", 0) for receiver, counts in receivers.items()}
-        outcomes: dict[tuple[str, ...], float] = {
+        outcomes = {
             (receiver, outcome): count for receiver, counts in receivers.items() for outcome, count in counts.items()
         }
         yield self._family("notifications_total", "What came of notifications.", outcomes, "receiver", "outcome")

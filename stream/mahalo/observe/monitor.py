@@ -55,6 +55,10 @@ class Totals(NamedTuple):
     """At most `NAMED_INCIDENTS` of the open ones, the most urgent first."""
 
 
+def _urgency(incident: Incident) -> tuple[bool, int, float]:
+    return not incident.muted, RANK[incident.severity], incident.peak
+
+
 class Monitor:
     """A pipeline sink that counts. Other threads read it while they hold `lock`, and never touch a model.
 
@@ -123,7 +127,7 @@ class Monitor:
             lag=sum(report.lag for report in reports),
             snapshot_time=min((report.snapshot_time for report in reports if report.snapshot_time), default=None),
             open=len(incidents),
-            worst=heapq.nlargest(NAMED_INCIDENTS, incidents, key=lambda it: (RANK[it.severity], it.peak)),
+            worst=heapq.nlargest(NAMED_INCIDENTS, incidents, key=_urgency),
         )
 
     def _count(self, outcome: Outcome) -> None:

@@ -1,0 +1,83 @@
+# docs/runbook.md says what to do about each alert.
+groups:
+  # Leave this group out if a [[notify]] receiver already pages you for incidents.
+  - name: mahalo-incidents
+    rules:
+      - alert: MahaloIncident
+        expr: max by (detector, source, key, severity) (mahalo_incident_peak{muted="false"})
+        annotations:
+          summary: "{{ $labels.detector }} / {{ or $labels.key $labels.source }} has an open incident."
+
+      - alert: MahaloKeysSilent
+        expr: sum by (detector) (mahalo_keys{state="silent"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} keys of {{ $labels.detector }} have stopped reporting."
+
+  # While one of these fires, no news from the detector is not good news.
+  - name: mahalo-blind
+    rules:
+      - alert: MahaloDown
+        expr: |
+          (group by (detector) (last_over_time(mahalo_healthy[1d])) unless group by (detector) (mahalo_healthy))
+          or absent_over_time(mahalo_healthy[1d])
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: 'No member of {{ or $labels.detector "any detector" }} can be scraped.'
+
+      - alert: MahaloNotReady
+        expr: mahalo_ready == 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} of {{ $labels.detector }} fails /readyz."
+
+      - alert: MahaloNotScoring
+        expr: sum by (detector) (rate(mahalo_records_total{status="ok"}[10m])) == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.detector }} has scored no record for 15 minutes."
+
+      - alert: MahaloRejecting
+        expr: |
+          sum by (detector) (rate(mahalo_records_total{status="rejected"}[5m]))
+            > 0.05 * sum by (detector) (rate(mahalo_records_total[5m]))
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.detector }} rejects more than 5% of its records."
+
+      # Latency alone would also fire for producers that send old timestamps.
+      - alert: MahaloLagging
+        expr: |
+          sum by (detector) (mahalo_lag_messages) > 0
+          and histogram_quantile(0.5, sum by (detector, le) (rate(mahalo_latency_seconds_bucket[5m]))) > 300
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.detector }} is more than 5 minutes behind its topic."
+
+      - alert: MahaloSnapshotsStale
+        expr: time() - min by (detector) (mahalo_snapshot_timestamp_seconds) > 1800
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.detector }} has state that was not stored for 30 minutes."
+
+      - alert: MahaloDeliveryStuck
+        expr: |
+          sum by (detector, receiver) (mahalo_notifications_pending) > 0
+          unless sum by (detector, receiver) (rate(mahalo_notifications_total{outcome="delivered"}[5m])) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.detector }} cannot reach {{ $labels.receiver }}."
+
+      - alert: MahaloNotificationsLost
+        expr: sum by (detector, receiver) (increase(mahalo_notifications_total{outcome=~"failed|dropped"}[15m])) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.detector }} gave up on notifications to {{ $labels.receiver }}."
