@@ -1,13 +1,22 @@
 """Records -> model -> incidents -> sinks: the one place that knows the order."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
+from mahalo.arrays import Floats
 from mahalo.config import Config
-from mahalo.incidents.incident import Incident
+from mahalo.incidents.incident import Incident, Resolution
+from mahalo.incidents.similar import Library
+from mahalo.incidents.tracker import Tracker
 from mahalo.model.fleet import Fleet
 from mahalo.model.result import Explain, Result
 from mahalo.records.batch import Batch
+from mahalo.state.archive import load_reference
+from mahalo.state.roster import Roster
+from mahalo.state.snapshot import Base, Key, Model, UnusableState
+
+Action = Literal["accept", "freeze", "resume", "reset", "expire", "move"]
+ENDINGS: dict[Action, Resolution] = {"accept": "accepted", "reset": "reset", "expire": "expired", "move": "expired"}
 
 
 class Outcome(NamedTuple):
@@ -25,12 +34,53 @@ Sink = Callable[[Outcome], None]
 class Pipeline:
     """Everything that is known about the keys of one partition or file."""
 
-    def __init__(self, config: Config, source: str, sinks: Sequence[Sink] = (), explain: Explain = "alarms") -> None:
-        self.source, self.sinks, self.explain = source, sinks, explain
-        self.models = Fleet(config)
+    def __init__(
+        self,
+        config: Config,
+        source: str,
+        sinks: Sequence[Sink] = (),
+        explain: Explain = "alarms",
+        library: Library | None = None,
+    ) -> None:
+        self.config, self.source, self.sinks, self.explain = config, source, sinks, explain
+        self.roster = Roster(config.state.max_keys)
+        self.models = Fleet(config, load_reference(config) or None)
+        self.tracker = Tracker(config, source, library)
 
-    def process(self, batch: Batch) -> Outcome:
-        outcome = Outcome(self.source, batch, self.models.process(batch, self.explain), [])
+    def process(self, batch: Batch, clock: Floats | None = None) -> Outcome:
+        """Score each record, then learn from it. `clock` is the broker's time for each row, where there is one."""
+        batch = self.roster.admit(batch, clock)
+        result = self.models.process(batch, self.explain, self.tracker.learnable(batch))
+        outcome = Outcome(self.source, batch, result, self.tracker.update(batch, result))
         for sink in self.sinks:
             sink(outcome)
         return outcome
+
+    def apply(self, action: Action, key: str) -> list[Incident]:
+        """Carry out an operator's command, or end a key's stay. Returns the incident that this resolves, if any."""
+        self.roster.changed.add(key)
+        if action in ("reset", "expire"):
+            self.roster.remove([key])
+            self.models.reset(key)
+        elif action != "move" and key in self.models:
+            getattr(self.models, action)(key)
+        return self.tracker.close(key, ENDINGS[action]) if action in ENDINGS else []
+
+    def configure(self, config: Config) -> None:
+        """Use these settings from the next record on."""
+        self.config, self.roster.capacity = config, config.state.max_keys
+        self.models.configure(config)
+        self.tracker.configure(config)
+
+    def base(self, offset: int, serial: int = 0) -> Base:
+        return Base.of(self.config, roster=self.roster.export(), clock=self.roster.clock, offset=offset, serial=serial)
+
+    def export(self, key: str, offset: int = 0, serial: int = 0) -> Key:
+        return Key(key, Model.of(self.models.export(key)), self.tracker.export(key), offset, serial)
+
+    def restore(self, key: Key) -> None:
+        try:
+            self.models.restore(key.name, key.model.state())
+            self.tracker.restore(key.name, key.incident)
+        except (ValueError, LookupError, TypeError) as error:
+            raise UnusableState(f"the snapshot of key {key.name!r} does not fit together ({error})") from None

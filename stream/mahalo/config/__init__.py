@@ -8,6 +8,7 @@ from mahalo.config import loading
 from mahalo.config.alerting import IncidentSettings, Receiver
 from mahalo.config.http import HttpSettings
 from mahalo.config.input import InputSettings
+from mahalo.config.kafka import KafkaSettings, StateSettings
 from mahalo.config.model import AlarmSettings, ModelSettings
 from mahalo.config.section import Section
 
@@ -17,12 +18,14 @@ class Config(Section):
 
     name: str = "mahalo"
     """The detector's name in metrics and alerts."""
+    kafka: KafkaSettings = KafkaSettings()
     input: InputSettings = InputSettings()
     model: ModelSettings = ModelSettings()
     alarm: AlarmSettings = AlarmSettings()
     incident: IncidentSettings = IncidentSettings()
     notify: list[Receiver] = []
     http: HttpSettings = HttpSettings()
+    state: StateSettings = StateSettings()
 
     @classmethod
     def load(cls, path: Path | str | None = None, overrides: Mapping[str, object] | None = None) -> Self:

@@ -1,0 +1,30 @@
+"""Reads a topic's history without joining a group or committing anything."""
+
+import time
+from collections.abc import Iterator
+
+from mahalo.config import Config
+from mahalo.kafka import client
+from mahalo.records.batch import Batch
+from mahalo.records.messages import Decoder
+
+
+def read(config: Config, since: float | None = None, last: int | None = None) -> Iterator[tuple[str, Batch]]:
+    """Each partition's batches in order, with its name, up to the offsets at which the topic ended at the start.
+
+    `since` goes back at most that many seconds, and `last` at most that many messages in each partition.
+    """
+    topic, decoder = client.input_topic(config), Decoder(config.input)
+    with client.admin(config.kafka) as cluster:
+        partitions = client.partitions(cluster, topic)
+    with client.consumer(config.kafka) as reader, client.explained(f"read topic {topic}"):
+        reader.assign(partitions)
+        starts, ends = reader.beginning_offsets(partitions), reader.end_offsets(partitions)
+        if since is not None:
+            found = reader.offsets_for_times(dict.fromkeys(partitions, max(time.time() - since, 0) * 1000))
+            starts = {partition: first.offset if first else ends[partition] for partition, first in found.items()}
+        for partition, start in starts.items():
+            reader.seek(partition, start if last is None else max(start, ends[partition] - last))
+        for partition, messages in client.read_until(reader, ends):
+            for batch in decoder.batches(messages):
+                yield client.source(partition), batch

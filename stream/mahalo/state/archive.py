@@ -1,0 +1,56 @@
+"""A file of snapshots: a `Base`, then `Key`s, each after its length, then a length of zero."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
+from pathlib import Path
+
+from mahalo.config import Config
+from mahalo.errors import UserError
+from mahalo.model.baseline import KeyState
+from mahalo.state.snapshot import Base, Key, Model, UnusableState, dumps, loads
+
+_LENGTH_BYTES = 8
+
+
+def write(path: Path, base: Base, keys: Iterable[Key]) -> None:
+    """Replace the file in one step, so that a crash leaves the old one or the new."""
+    from mahalo.records.output import replacing
+
+    with replacing(path) as draft, draft.open("wb") as file:
+        for data in chain([dumps(base)], map(dumps, keys), [b""]):
+            file.write(len(data).to_bytes(_LENGTH_BYTES, "little") + data)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def read(path: Path) -> tuple[Base, Iterator[Key]]:
+    """The keys are read as they are asked for."""
+    snapshots = _snapshots(path)
+    return loads(next(snapshots, b""), Base), (loads(data, Key) for data in snapshots)
+
+
+def save_reference(path: Path, config: Config, states: Mapping[str, KeyState]) -> None:
+    write(path, Base.of(config), (Key(key, Model.of(state)) for key, state in states.items()))
+
+
+def load_reference(config: Config) -> dict[str, KeyState]:
+    """The baselines in `model.reference`, by key; none if it is not set."""
+    if (path := config.model.reference) is None:
+        return {}
+    try:
+        base, keys = read(path)
+        base.check(config)
+        return {key.name: key.model.state() for key in keys}
+    except (UnusableState, OSError) as error:
+        raise UserError(f"cannot use the reference {path}: {error}. `mahalo fit` makes one.") from None
+
+
+def _snapshots(path: Path) -> Iterator[bytes]:
+    with path.open("rb") as file:
+        size = os.fstat(file.fileno()).st_size
+        while (prefix := file.read(_LENGTH_BYTES)) != bytes(_LENGTH_BYTES):
+            length = int.from_bytes(prefix, "little")
+            if len(prefix) < _LENGTH_BYTES or length > size - file.tell():
+                raise UnusableState("the file is cut short, or is not Mahalo's")
+            yield file.read(length)

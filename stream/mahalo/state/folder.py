@@ -1,0 +1,79 @@
+"""State kept in a folder between runs over files."""
+
+import fcntl
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from mahalo.arrays import Floats
+from mahalo.config import Config
+from mahalo.errors import UserError
+from mahalo.incidents.similar import Library
+from mahalo.model.result import Explain
+from mahalo.pipeline import Outcome, Pipeline, Sink
+from mahalo.records.batch import Batch
+from mahalo.state import archive
+from mahalo.state.snapshot import UnusableState
+
+FILE = "models.mahalo"
+
+
+class Resumed(Pipeline):
+    """A pipeline whose row numbers carry on from those of earlier files."""
+
+    start = end = 0
+
+    def process(self, batch: Batch, clock: Floats | None = None) -> Outcome:
+        batch = replace(batch, offsets=batch.offsets + self.start)
+        self.end = int(batch.offsets[-1]) + 1 if len(batch) else self.end
+        return super().process(batch, clock)
+
+
+@contextmanager
+def stored_pipeline(
+    folder: Path,
+    config: Config,
+    source: str,
+    sinks: Sequence[Sink] = (),
+    explain: Explain = "alarms",
+    library: Library | None = None,
+) -> Iterator[Pipeline]:
+    """A pipeline that carries on from the folder, and is saved there if the block ends without an error."""
+    with locked(folder) as path:
+        pipeline = Resumed(config, source, sinks, explain, library)
+        if path.exists():
+            with explained(folder):
+                base, keys = archive.read(path)
+                base.check(config)
+                pipeline.roster.restore(base)
+                pipeline.start = pipeline.end = base.offset
+                for key in keys:
+                    pipeline.restore(key)
+        yield pipeline
+        archive.write(path, pipeline.base(pipeline.end), map(pipeline.export, pipeline.models))
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[Path]:
+    """The path of the folder's models, for one writer at a time."""
+    if folder.is_file():
+        raise UserError(f"{folder} is a file; --state takes a folder")
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / "lock").open("a") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise UserError(f"another mahalo is using {folder}; wait for it, or choose another folder") from None
+        yield folder / FILE
+
+
+@contextmanager
+def explained(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError:
+        raise UserError(f"{folder} holds no state; `mahalo score --state {folder}` writes it") from None
+    except UnusableState as error:
+        advice = f"Nothing was changed. To set it aside and learn afresh: mahalo reset --all --state {folder}"
+        raise UserError(f"cannot use the state in {folder}: {error}. {advice}") from None
