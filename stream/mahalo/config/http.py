@@ -14,5 +14,5 @@ class HttpSettings(Section):
     """The address to listen on. There is no login, and the pages show keys and feature values."""
     port: Annotated[int, Field(ge=0, le=65535)] = 9464
     """0 takes any free port."""
-    pinned_keys: Annotated[frozenset[str], Field(max_length=100)] = frozenset()
+    pinned_keys: Annotated[list[str], Field(max_length=100)] = []
     """Up to 100 keys whose score is a metric even while it is not among the highest."""

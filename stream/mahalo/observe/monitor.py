@@ -84,7 +84,8 @@ class Monitor:
         self.distance, self.score, self.latency = map(Histogram, (DISTANCE_BOUNDS, SCORE_BOUNDS, LATENCY_BOUNDS))
         self.timeline = Timeline(CHART_SECONDS)
         self.recent: deque[Incident] = deque(maxlen=RECENT_INCIDENTS)
-        self._top, self._pinned = Leaders(TOP_KEYS), Leaders(len(config.http.pinned_keys))
+        self._pins = set(config.http.pinned_keys)
+        self._top, self._pinned = Leaders(TOP_KEYS), Leaders(len(self._pins))
         self._reports: Mapping[str, Report] = {}
 
     def __call__(self, outcome: Outcome) -> None:
@@ -146,5 +147,5 @@ class Monitor:
         highest = int(peaks.argmax())
         self.timeline.add(Second(int(now), len(result), alarms, float(peaks[highest]), keys.names[highest]))
         self._top.add(now, outcome.source, keys.names, peaks)
-        if (wanted := self.config.http.pinned_keys) and (pinned := list(wanted.intersection(keys.names))):
+        if self._pins and (pinned := list(self._pins.intersection(keys.names))):
             self._pinned.add(now, outcome.source, pinned, peaks[[keys.names.index(key) for key in pinned]])

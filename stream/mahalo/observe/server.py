@@ -18,6 +18,8 @@ from mahalo.observe.metrics import Collector
 from mahalo.observe.monitor import Monitor
 from mahalo.observe.status import status
 
+MAX_CONNECTIONS = 64
+
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
 _PAGE = {f"/{file.name}".removesuffix("index.html"): file for file in (files(__package__) / "page").iterdir()}
 _POLICY = (
@@ -46,14 +48,25 @@ def serve(monitor: Monitor) -> Iterator[str]:
 class _Server(ThreadingTCPServer):
     allow_reuse_address = True
     daemon_threads = True
+    request_queue_size = MAX_CONNECTIONS
 
     def __init__(self, monitor: Monitor) -> None:
         settings = monitor.config.http
         self.monitor = monitor
+        self._vacancies = threading.Semaphore(MAX_CONNECTIONS)
         self.registry = CollectorRegistry()
         self.registry.register(Collector(monitor))
         self.address_family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
         super().__init__((settings.host, settings.port), _Handler)
+
+    def verify_request(self, request: Any, client_address: Any) -> bool:
+        return self._vacancies.acquire(blocking=False)
+
+    def process_request_thread(self, request: Any, client_address: Any) -> None:
+        try:
+            super().process_request_thread(request, client_address)
+        finally:
+            self._vacancies.release()
 
     def handle_error(self, request: Any, client_address: Any) -> None:
         if not isinstance(sys.exception(), OSError):  # A client that hangs up is not worth a traceback.
