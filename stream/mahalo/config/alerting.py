@@ -10,6 +10,7 @@ from mahalo.config.section import Duration, Section
 # A whole number counts records; a duration becomes a float of seconds.
 Span = Annotated[int, Field(ge=1)] | Duration
 Severity = Literal["info", "warning", "critical"]
+RECOVERY_RECORDS = 20
 REPEATS = {"1d": timedelta(days=1), "1w": timedelta(weeks=1)}
 
 
@@ -54,7 +55,7 @@ class IncidentSettings(Section):
 
     for_: Span = Field(1, alias="for")
     """How long the alarms must go on before an incident opens: a number of records, or a duration such as "2m"."""
-    recover_after: Span = 20
+    recover_after: Span = RECOVERY_RECORDS
     """How long a key must go without an alarm for its incident to resolve: a number of records, or a duration."""
     critical_after: Annotated[int, Field(ge=1)] = 20
     """The number of extreme alarms that turn a warning into a critical incident."""

@@ -21,22 +21,20 @@ EXTREME = 5.0  # An alarm this strong is enough by itself.
 GATHERING, WARNING, CRITICAL = range(3)
 UNCHANGED, CHANGED, RECOVERED, ADOPTED = range(4)
 
-EPISODE = np.dtype(
-    [(name, np.int64) for name in ("level", "muted", "records", "alarms", "extremes", "quiet", "offset", "index")]
-    + [(name, np.float64) for name in ("evidence", "peak", "started", "latest")]
-)
+_COUNTS = ("level", "muted", "records", "alarms", "extremes", "quiet", "excuse", "offset", "index")
+EPISODE = np.dtype([(name, "i8") for name in _COUNTS] + [(name, "f8") for name in ("evidence", "peak", "started", "latest")])
 Episodes = NDArray[np.void]
 
 
 class Wait(NamedTuple):
-    """A stretch that is over once both amounts have passed."""
+    """A stretch of event time or, where that is 0 or unknown, of records."""
 
-    records: int
     seconds: float
+    records: int
 
     @classmethod
-    def of(cls, span: int | float) -> "Wait":
-        return cls(span, 0.0) if isinstance(span, int) else cls(1, span)
+    def of(cls, span: int | float, records: int) -> "Wait":
+        return cls(0.0, span) if isinstance(span, int) else cls(span, records)
 
 
 class Limits(NamedTuple):
@@ -51,7 +49,10 @@ class Rows(NamedTuple):
     slots: Ints
     """Each row's place in the table of episodes; -1 for a key that has none and does not alarm."""
     strength: Floats
-    """0 unless the row is an alarm that counts."""
+    """0 unless the row is an alarm."""
+    dismissed: Flags
+    plain: Flags
+    """These two are `rules.judge`'s."""
     score: Floats
     adopted: Flags
     muted: Flags
@@ -68,14 +69,22 @@ def advance(table: Episodes, rows: Rows, limits: Limits) -> tuple[Ints, Ints, Ep
     """
     numbers, changes = np.zeros(len(rows.slots), np.int64), np.zeros(len(rows.slots), np.int64)
     copies, copied = np.empty(len(rows.slots), EPISODE), 0
+    message, index = np.full(len(table), -1), np.zeros(len(table), np.int64)
     for row, slot in enumerate(rows.slots):
-        if slot < 0 or np.isnan(rows.score[row]):
+        if slot < 0:
+            continue
+        # Records of one message share an offset, so an episode is also named by its place among its key's.
+        index[slot], message[slot] = index[slot] + 1 if message[slot] == rows.offsets[row] else 0, rows.offsets[row]
+        if np.isnan(rows.score[row]) and not rows.adopted[row]:
             continue
         episode, change = table[slot], UNCHANGED
+        strength = _counted(episode, rows, row)
         if rows.adopted[row]:
             change = ADOPTED if episode.level else UNCHANGED
-        elif rows.strength[row]:
-            change = _alarm(episode, rows, row, limits)
+        elif strength:
+            if not episode.alarms:
+                _begin(episode, rows.times[row], rows.offsets[row], index[slot])
+            change = _alarm(episode, strength, rows.score[row], rows.times[row], rows.muted[row], limits)
             numbers[row] = episode.alarms
         elif episode.alarms:
             change = _calm(episode, rows.times[row], limits)
@@ -88,20 +97,37 @@ def advance(table: Episodes, rows: Rows, limits: Limits) -> tuple[Ints, Ints, Ep
 
 
 @njit(cache=True)
-def _alarm(episode: Any, rows: Rows, row: int, limits: Limits) -> int:
-    strength, time = rows.strength[row], rows.times[row]
-    if not episode.alarms:
-        episode.records = episode.extremes = episode.quiet = episode.evidence = episode.peak = 0
-        episode.started, episode.offset, episode.index = time, rows.offsets[row], _index_in_message(rows, row)
+def _counted(episode: Any, rows: Rows, row: int) -> float:
+    """The strength that the rules leave a row.
+
+    A dismissed change keeps scores high for a while after it ends, and its blame may fall on any feature. So while
+    most alarms of a run have been dismissed, only a plain fault counts, and as no more than a bare alarm.
+    """
+    if not rows.strength[row]:
+        episode.excuse //= 2
+        return 0.0
+    excused = rows.dismissed[row] or episode.excuse > 0
+    episode.excuse = max(episode.excuse + (1 if rows.dismissed[row] else -1), 0)
+    return 1.0 * rows.plain[row] if excused else rows.strength[row]  # type: ignore[no-any-return]
+
+
+@njit(cache=True)
+def _begin(episode: Any, time: float, offset: int, index: int) -> None:
+    episode.records = episode.extremes = episode.quiet = episode.evidence = episode.peak = 0
+    episode.started, episode.offset, episode.index = time, offset, index
+
+
+@njit(cache=True)
+def _alarm(episode: Any, strength: float, score: float, time: float, muted: bool, limits: Limits) -> int:
     episode.records += episode.quiet + 1
     episode.alarms += 1
     episode.extremes += strength >= EXTREME
-    episode.quiet, episode.latest, episode.peak = 0, time, max(episode.peak, rows.score[row])
+    episode.quiet, episode.latest, episode.peak = 0, time, max(episode.peak, score)
     weight = ENOUGH if strength >= EXTREME else min(strength, CAP) - ALLOWANCE
     episode.evidence = min(episode.evidence + weight, ENOUGH)
 
     before = episode.level, episode.muted
-    episode.muted = rows.muted[row] and (episode.muted or not episode.level)
+    episode.muted = muted and (episode.muted or not episode.level)
     if episode.level or (episode.evidence >= ENOUGH and _over(limits.opening, episode.records, time - episode.started)):
         episode.level = CRITICAL if episode.extremes >= limits.critical_after else WARNING
     return CHANGED if episode.level and (episode.level, episode.muted) != before else UNCHANGED
@@ -116,15 +142,6 @@ def _calm(episode: Any, time: float, limits: Limits) -> int:
 
 @njit(cache=True)
 def _over(wait: Wait, records: int, seconds: float) -> bool:
-    # Written so that unknown (NaN) and backward time do not hold up a wait that counts records.
-    return records >= wait.records and not (wait.seconds and seconds < wait.seconds)
-
-
-@njit(cache=True)
-def _index_in_message(rows: Rows, row: int) -> int:
-    """How many records of the same key come before this one in its message."""
-    index, earlier = 0, row - 1
-    while earlier >= 0 and rows.offsets[earlier] == rows.offsets[row]:
-        index += int(rows.slots[earlier] == rows.slots[row])
-        earlier -= 1
-    return index
+    if not wait.seconds or np.isnan(seconds):
+        return records >= wait.records
+    return abs(seconds) >= wait.seconds  # One time stamp far in the future must not make the wait endless.

@@ -1,6 +1,6 @@
 """What the user has said does not matter: some directions, small effects, and times of maintenance."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from fnmatch import fnmatchcase
 from functools import lru_cache
@@ -9,26 +9,24 @@ from zoneinfo import ZoneInfo
 import numpy as np
 
 from mahalo.arrays import Flags, Floats, Ints
+from mahalo.config import Config
 from mahalo.config.alerting import REPEATS, Maintenance, Rule
 from mahalo.model.result import RANGE_SIGMAS, Result
 from mahalo.records.batch import Names
 
 # Beyond this a feature is at fault in its own right, even if another is more to blame.
-OWN_FAULT_SIGMAS = 4.5
+PLAIN_SIGMAS = 4.5
 _YEAR_9000 = datetime(9000, 1, 1, tzinfo=UTC).timestamp()
 
 
-def strengths(result: Result, rules: list[Rule], *, distances: bool) -> Floats:
-    """Each alarm's score in units of the threshold; 0 for other rows and for alarms that the rules dismiss."""
-    rows, strength = np.flatnonzero(result.alarm), np.zeros(len(result))
-    # A log probability grows with the square of the distance.
-    strength[rows] = (result.score[rows] / result.threshold) ** (2 if distances else 1)
-    if rules and len(rows):
+def judge(result: Result, rules: list[Rule]) -> tuple[Flags, Flags]:
+    """Which alarms are chiefly due to a change that does not matter, and which plainly show one that does."""
+    rows, (dismissed, plain) = np.flatnonzero(result.alarm), np.zeros((2, len(result)), bool)
+    if rules and len(rows) and result.features:
         matters, sigmas = _effects(result, rows, rules)
-        dismissed = ~matters[np.arange(len(rows)), result.ranking(rows, 1)[:, 0]]
-        # The score belongs to the dismissed feature, so a fault that hides behind it counts as a bare alarm.
-        strength[rows[dismissed]] = (matters & (sigmas > OWN_FAULT_SIGMAS)).any(axis=1)[dismissed]
-    return strength
+        dismissed[rows] = ~matters[np.arange(len(rows)), result.ranking(rows, 1)[:, 0]]
+        plain[rows] = (matters & (sigmas > PLAIN_SIGMAS)).any(axis=1)
+    return dismissed, plain
 
 
 def _effects(result: Result, rows: Ints, rules: list[Rule]) -> tuple[Flags, Floats]:
@@ -50,11 +48,21 @@ def _effects(result: Result, rows: Ints, rules: list[Rule]) -> tuple[Flags, Floa
     return matters, sigmas
 
 
-def in_maintenance(windows: Iterable[Maintenance], timezone: str, keys: Names, times: Floats) -> Flags:
-    """Which rows fall in any of the windows."""
+def muted(config: Config, keys: Names, times: Floats) -> Flags:
+    """Which rows fall in a maintenance window that mutes."""
+    return _in_any([window for window in config.incident.maintenance if window.mute], config, keys, times)
+
+
+def learnable(config: Config, keys: Names, times: Floats) -> Flags | None:
+    """Which rows may be learned; None for all."""
+    windows = [window for window in config.incident.maintenance if not window.learn]
+    return ~_in_any(windows, config, keys, times) if windows else None
+
+
+def _in_any(windows: list[Maintenance], config: Config, keys: Names, times: Floats) -> Flags:
     inside = np.zeros(len(times), bool)
     for window in windows:
-        during = _during(window, ZoneInfo(timezone), times)
+        during = _during(window, ZoneInfo(config.model.timezone), times)
         if during.any():
             inside |= during & _matching(keys.names, window.keys)[keys.codes]
     return inside

@@ -8,8 +8,8 @@ import numpy as np
 
 from mahalo.arrays import Ints
 from mahalo.config import Config
+from mahalo.incidents import rules
 from mahalo.incidents.incident import Incident, Resolution, incident_id
-from mahalo.incidents.rules import in_maintenance
 from mahalo.incidents.slots import Slots
 from mahalo.model.result import REJECTED, Result
 from mahalo.records.batch import Batch, Names
@@ -20,7 +20,7 @@ MISSED_RECORDS, LEAST_PATIENCE = 5, 60.0
 GIVE_UP = 86400.0
 
 _KEY = np.dtype(
-    [(name, np.float64) for name in ("heard", "gaps", "gap", "jitter", "patience", "time")]
+    [(name, np.float64) for name in ("heard", "gaps", "gap", "jitter", "steady", "patience", "time")]
     + [("offset", np.int64), ("known", np.bool_), ("fresh", np.bool_), ("silent", np.bool_)]
 )
 
@@ -103,15 +103,18 @@ class Watch:
         slots = fresh[table["known"][fresh] & (table["heard"][fresh] < self._clock) & (table["heard"][fresh] > 0)]
         keys = table[slots]
         gap = self._clock - keys["heard"]
-        # One outage must not make the next one go unnoticed.
-        gap = np.where(keys["patience"] > 0, np.minimum(gap, keys["patience"]), gap)
+        watched = keys["patience"] > 0
+        # One long outage must not make the next one go unnoticed.
+        gap = np.where(watched, np.minimum(gap, 4 * keys["patience"]), gap)
         keys["gaps"] += 1
         weight = 1 / np.minimum(keys["gaps"], STEADY_GAPS)
         keys["gap"] += weight * (gap - keys["gap"])
         keys["jitter"] += weight * (abs(gap - keys["gap"]) - keys["jitter"])
-        judged = (keys["gaps"] >= STEADY_GAPS) & (keys["gaps"] * keys["gap"] >= STEADY_SECONDS)
-        steady = keys["jitter"] <= STEADY_JITTER * keys["gap"] + SWEEP
-        keys["patience"][judged] = (steady * np.maximum(MISSED_RECORDS * keys["gap"], LEAST_PATIENCE))[judged]
+        keys["steady"] = (keys["steady"] + 1) * (keys["jitter"] <= STEADY_JITTER * keys["gap"] + SWEEP)
+        earned = (keys["steady"] >= STEADY_GAPS) & (keys["steady"] * keys["gap"] >= STEADY_SECONDS)
+        # A key stays watched, since one that is about to fail often turns erratic first.
+        due = earned | (watched & (keys["gaps"] >= STEADY_GAPS))
+        keys["patience"][due] = np.maximum(MISSED_RECORDS * (keys["gap"] + keys["jitter"]), LEAST_PATIENCE)[due]
         table[slots] = keys
         table["heard"][fresh], table["known"][fresh], table["fresh"][fresh] = self._clock, True, False
 
@@ -119,8 +122,7 @@ class Watch:
         if not len(slots):
             return []
         config, now, names = self._config, time.time(), [self._keys.keys[slot] for slot in slots]
-        muting = [window for window in config.incident.maintenance if window.mute]
-        muted = in_maintenance(muting, config.model.timezone, Names.of(names), np.full(len(names), now))
+        muted = rules.muted(config, Names.of(names), np.full(len(names), now))
         begun = []
         for slot in slots[~muted]:
             key, record = self._keys.keys[slot], self._keys.table[slot]

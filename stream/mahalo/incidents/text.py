@@ -2,7 +2,7 @@
 
 import shlex
 from datetime import datetime
-from math import floor, isfinite, log10
+from math import floor, log10
 from urllib.parse import quote
 from zoneinfo import ZoneInfo
 
@@ -13,11 +13,10 @@ from mahalo.model.result import Cause
 _NAME_LENGTH = 200
 _SHOWN_CAUSES = 3
 _ENDINGS = {
-    "recovered": "recovered",
-    "adopted": "adopted as the new normal, not recovered,",
+    "adopted": "not recovered, but adopted as the new normal",
     "accepted": "accepted by an operator",
-    "reset": "reset by an operator",
-    "expired": "expired",
+    "reset": "its state was reset",
+    "expired": "the key expired",
 }
 
 
@@ -32,19 +31,17 @@ def headline(incident: Incident, config: Config) -> str:
     """Such as `FIRING hosts / web-0412 since 03:12 UTC (4 min), 22 of 24 records`."""
     who = f"{incident.members:,} keys" if incident.kind == "group" else printable(incident.key)
     subject = " / ".join(filter(None, [printable(incident.detector), who]))
-    lasted = _duration(incident.duration) if incident.duration else None
-    counts = f", {incident.alarms:,} of {incident.records:,} records" if incident.kind == "anomaly" else ""
+    lasted = incident.duration and _duration(incident.duration)
+    counts = incident.kind == "anomaly" and incident.alarms and f", {incident.alarms:,} of {incident.records:,} records"
+    parts: list[object]
     if incident.resolution:
-        what = "silence " if incident.kind == "silence" and incident.resolution != "recovered" else ""
-        ending = "is sending again" if incident.kind == "silence" and not what else _ENDINGS[incident.resolution]
-        ending = "all resolved" if incident.kind == "group" else what + ending
-        peak = f", peak score {_number(incident.peak)}" if incident.alarms else ""
-        return f"RESOLVED {subject} {f'{ending} after {lasted}' if lasted else ending.rstrip(',')}{counts}{peak}"
-    state = "SILENT" if incident.kind == "silence" else "FIRING"
-    start = _local(incident.started, config)
-    since = f" since {start:%H:%M %Z}" if start else ""
-    severity = "" if incident.severity == "warning" else f" [{incident.severity}]"
-    return f"{state} {subject}{since}{f' ({lasted})' if lasted else ''}{counts}{severity}"
+        peak = incident.alarms and f", peak score {_number(incident.peak)}"
+        parts = [f"RESOLVED {subject}", lasted and f" after {lasted}", counts, peak, f": {_ending(incident)}"]
+    else:
+        start = _local(incident.started, config)
+        parts = [f"{'FIRING' if incident.alarms else 'SILENT'} {subject}", start and f" since {start:%H:%M %Z}"]
+        parts += [lasted and f" ({lasted})", counts, incident.severity != "warning" and f" [{incident.severity}]"]
+    return "".join(str(part) for part in parts if part)
 
 
 def cause_lines(incident: Incident) -> list[str]:
@@ -104,6 +101,11 @@ def printable(text: str) -> str:
     return escaped if len(escaped) <= _NAME_LENGTH else escaped[: _NAME_LENGTH - 1] + "…"
 
 
+def _ending(incident: Incident) -> str:
+    usual = {"anomaly": "recovered", "silence": "sending again", "group": "all have ended"}[incident.kind]
+    return _ENDINGS.get(incident.resolution or "", usual)
+
+
 def _figures(cause: Cause) -> list[str]:
     """The observed value and its range, with as many digits as it takes to tell them apart."""
     grain = (cause.high - cause.low) or abs(cause.observed - cause.high)
@@ -112,8 +114,8 @@ def _figures(cause: Cause) -> list[str]:
 
 def _number(value: float, grain: float = 0) -> str:
     ratio = abs(value) / grain if grain > 0 else 1
-    digits = min(floor(log10(ratio)) + 2, 12) if isfinite(ratio) and 1 < ratio < 1e15 else 2
-    rounded = float(f"{value:.{max(digits, 3)}g}")
+    digits = min(max(floor(log10(ratio)) + 2, 3), 12) if 1 < ratio < 1e15 else 3
+    rounded = float(f"{value:.{digits}g}")
     return f"{rounded:,.12g}"
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from mahalo.arrays import Flags, Ints
 from mahalo.config import Config
+from mahalo.config.alerting import RECOVERY_RECORDS
 from mahalo.incidents import episodes, rules
 from mahalo.incidents.episodes import ADOPTED, CHANGED, CRITICAL, EPISODE, RECOVERED, Limits, Rows, Wait
 from mahalo.incidents.incident import Incident, Resolution, incident_id
@@ -16,6 +17,7 @@ from mahalo.incidents.slots import Slots
 from mahalo.model.result import Cause, Result
 from mahalo.records.batch import Batch
 
+_LARGEST = 1e100
 _ENDINGS: dict[int, Resolution] = {RECOVERED: "recovered", ADOPTED: "adopted"}
 
 
@@ -32,12 +34,12 @@ class Tracker:
     def configure(self, config: Config) -> None:
         """Use these settings from the next record on."""
         self._config, settings = config, config.incident
-        self._limits = Limits(Wait.of(settings.for_), Wait.of(settings.recover_after), settings.critical_after)
+        opening, recovery = Wait.of(settings.for_, 1), Wait.of(settings.recover_after, RECOVERY_RECORDS)
+        self._limits = Limits(opening, recovery, settings.critical_after)
 
     def learnable(self, batch: Batch) -> Flags | None:
         """Which records the baselines may learn; None for all."""
-        windows = [window for window in self._config.incident.maintenance if not window.learn]
-        return ~rules.in_maintenance(windows, self._config.model.timezone, batch.keys, batch.times) if windows else None
+        return rules.learnable(self._config, batch.keys, batch.times)
 
     def update(self, batch: Batch, result: Result) -> list[Incident]:
         """Take in a batch's results. Returns the incidents that they open, update or resolve, in order."""
@@ -78,9 +80,10 @@ class Tracker:
         if key not in self._episodes.of:
             return None
         episode, incident = self._episode(key), self._open.get(key)
+        names = (EPISODE.names or ()) if episode["alarms"] else ("excuse",)
         return {
-            "episode": {name: _known(episode[name].item()) for name in EPISODE.names or ()},
-            "sketch": self._sketches[key].state(),
+            "episode": {name: _known(episode[name].item()) for name in names},
+            "sketch": self._sketches[key].state() if episode["alarms"] else None,
             "incident": incident and incident.stored,
         }
 
@@ -91,27 +94,28 @@ class Tracker:
         self._open.pop(key, None)
         if state:
             slot = self._episodes.claim(key)
-            self._episodes.table[slot] = tuple(state["episode"][name] for name in EPISODE.names or ())
+            self._episodes.table[slot] = tuple(state["episode"].get(name, 0) for name in EPISODE.names or ())
             self._sketches[key] = Sketch(state["sketch"])
             if state["incident"]:
                 self._open[key] = Incident.model_validate(state["incident"])
 
     def _rows(self, batch: Batch, result: Result) -> Rows:
         config, (names, codes) = self._config, batch.keys
-        distances = not isinstance(config.alarm.threshold, str)
-        strength = rules.strengths(result, config.incident.rule, distances=distances)
-        slots, alarming = self._episodes.find(names), codes[strength > 0]
+        score = np.minimum(result.score, _LARGEST)
+        # A log probability grows with the square of the distance, which is what a fixed threshold scores.
+        power = 1 if isinstance(config.alarm.threshold, str) else 2
+        strength = np.where(result.alarm, (score / result.threshold) ** power, 0)
+        slots, alarming = self._episodes.find(names), codes[result.alarm]
         for code in set(alarming[slots[alarming] < 0].tolist()):
             slots[code] = self._episodes.claim(names[code])
-        muting = [window for window in config.incident.maintenance if window.mute]
-        muted = rules.in_maintenance(muting, config.model.timezone, batch.keys, batch.times)
+        verdicts, muted = rules.judge(result, config.incident.rule), rules.muted(config, batch.keys, batch.times)
         # Copies all have one array type, whatever a reader made, so the kernel is compiled once.
-        columns = result.score, result.adopted, muted, batch.times, batch.offsets
-        return Rows(slots[codes], strength, *map(np.array, columns))
+        adopted, times, offsets = np.array(result.adopted), np.array(batch.times), np.array(batch.offsets)
+        return Rows(slots[codes], strength, *verdicts, score, adopted, muted, times, offsets)
 
     def _drop_finished(self, slots: Ints) -> None:
-        slots = slots[slots >= 0]
-        for slot in set(slots[self._episodes.table["alarms"][slots] == 0].tolist()):
+        table, slots = self._episodes.table, slots[slots >= 0]
+        for slot in set(slots[(table["alarms"][slots] | table["excuse"][slots]) == 0].tolist()):
             self.restore(self._episodes.keys[slot], None)
 
     def _episode(self, key: str) -> Any:

@@ -29,28 +29,27 @@ class Channel:
         """The open incidents that the receiver knows of, or is about to. Each is owed a resolve."""
         self._grouper, self._outbox = Grouper(sender.settings.group_wait if sender.grouped else 0), Outbox()
         self._counts = {"delivered": 0, "retried": 0, "failed": 0}
-        self._released: list[str] = []
+        self._dumps: dict[str, dict[tuple[str, int], dict[str, Any]]] = {}
         self._backoff = self._resume = self._swept = 0.0
         self._gone = self._closing = self._stopped = False
         self._lock = threading.Condition()
         self._thread = threading.Thread(target=self._work, name=f"notify-{self.name}", daemon=True)
         self._thread.start()
 
-    def offer(self, incidents: Iterable[Incident], *, if_new: bool = False) -> None:
+    def offer(self, incidents: Iterable[Incident]) -> None:
+        """An `opened` that the receiver already knows of is not sent again."""
+        least = RANK[self._sender.settings.min_severity]
         with self._lock:
             for incident in incidents:
-                if incident.id not in self._told:
-                    if incident.muted or RANK[incident.severity] < RANK[self._sender.settings.min_severity]:
-                        continue
-                    if incident.resolution:
-                        continue
-                    incident = incident.announced()
-                elif if_new and not self._sender.repeats:
+                known = self._told.pop(incident.id, None)
+                if not known and (incident.resolution or incident.muted or RANK[incident.severity] < least):
                     continue
-                self._told[incident.id] = incident
-                if incident.resolution:
-                    del self._told[incident.id]
-                self._queue(self._grouper.add(incident, time.monotonic()))
+                if not incident.resolution:
+                    self._told[incident.id] = incident
+                if not known:
+                    self._queue(self._grouper.add(incident.announced(), time.monotonic()))
+                elif incident.event != "opened" or self._sender.repeats:
+                    self._queue(self._grouper.add(incident, time.monotonic()))
             self._lock.notify()
 
     def told(self, source: str) -> list[Incident]:
@@ -60,8 +59,11 @@ class Channel:
     def export(self, source: str) -> dict[str, Any]:
         with self._lock:
             told = {incident.id: incident.key for incident in self.told(source)}
-            pending = [incident.stored for incident in self._outbox if incident.source == source]
-            parts = {"told": told, "pending": pending, **self._grouper.export(source, list(told))}
+            # A dead receiver's queue is exported with every commit, so each entry is converted only once.
+            pending = {(each.id, each.revision): each for each in self._outbox if each.source == source}
+            before = self._dumps.get(source, {})
+            dumps = self._dumps[source] = {name: before.get(name) or each.stored for name, each in pending.items()}
+            parts = {"told": told, "pending": list(dumps.values()), **self._grouper.export(source, list(told))}
         return {name: part for name, part in parts.items() if part}
 
     def adopt(self, saved: Mapping[str, Any], told: Iterable[Incident]) -> None:
@@ -76,7 +78,7 @@ class Channel:
             self._grouper.release(source, ids, time.monotonic())
             for incident in [incident for incident in self._outbox if incident.source == source]:
                 self._outbox.remove(incident)
-            self._released.append(source)
+            self._dumps.pop(source, None)
 
     def counts(self) -> dict[str, int]:
         with self._lock:
@@ -116,13 +118,13 @@ class Channel:
         with self._lock:
             while not self._stopped:
                 now = time.monotonic()
-                while self._released:
-                    self._sender.release(self._released.pop())
                 if now >= self._swept + HEARTBEAT:
                     self._swept = now
                     self._queue(self._grouper.due(now, self._told, hurry=self._closing))
-                if now >= self._resume and (work := self._sender.reminders() or self._outbox.peek(self._sender.batch)):
-                    return work
+                if now >= self._resume:
+                    work = self._sender.reminders(self._told) or self._outbox.peek(self._sender.batch)
+                    if work:
+                        return work
                 if self._closing and (not self._outbox or self._backoff > FIRST_BACKOFF):
                     break
                 self._lock.wait(min(self._resume - now, HEARTBEAT) if now < self._resume else HEARTBEAT)
@@ -132,6 +134,7 @@ class Channel:
         with self._lock:
             for incident in work:
                 self._outbox.remove(incident)
+            self._sender.settled(work)
             self._counts[outcome] += len(work)
             self._backoff, self._resume = 0.0, time.monotonic() + self._sender.pause
 

@@ -45,7 +45,9 @@ class Grouper:
         """What the passing of time has made ready to send."""
         ready, deadline = [], min(self._last + self._wait, self._first + LONGEST_WAITS * self._wait)
         if self._waiting and (hurry or now >= deadline):
-            ready = self._release_waiting()
+            waiting, self._waiting = self._waiting.values(), {}
+            for kind in ("anomaly", "silence"):
+                ready += self._bundle([queue for queue in waiting if queue[0].kind == kind])
         if now >= self._settled:
             in_use = set(self._group_of.values())
             over = self._groups.keys() - in_use
@@ -65,20 +67,23 @@ class Grouper:
         }
 
     def adopt(self, saved: Mapping[str, Any], now: float) -> list[Incident]:
-        self._settled = now + LONGEST_WAITS * self._wait  # The group's other partitions may be on their way.
         self._groups |= {group["id"]: Incident.model_validate(group) for group in saved.get("groups", [])}
         self._group_of |= saved.get("members", {})
+        self._unsettle(now)
         return [ready for each in saved.get("waiting", []) for ready in self.add(Incident.model_validate(each), now)]
 
     def release(self, source: str, ids: list[str], now: float) -> None:
-        self._settled = now + LONGEST_WAITS * self._wait
+        self._unsettle(now)
         self._waiting = {id: queue for id, queue in self._waiting.items() if queue[0].source != source}
         self._groups = {id: group for id, group in self._groups.items() if group.source != source}
         for id in ids:
             self._group_of.pop(id, None)
 
-    def _release_waiting(self) -> list[Incident]:
-        queues, self._waiting = list(self._waiting.values()), {}
+    def _unsettle(self, now: float) -> None:
+        if self._groups or self._group_of:  # A group's other partitions may be on their way here.
+            self._settled = now + LONGEST_WAITS * self._wait
+
+    def _bundle(self, queues: list[list[Incident]]) -> list[Incident]:
         if len(queues) < CROWD:
             return [incident for queue in queues for incident in queue]
         members = sorted((queue[-1] for queue in queues), key=lambda each: (-RANK[each.severity], -each.peak, each.id))

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 VERSION = 1
+_LAST_REVISION = 1_000_000  # Above any that was sent, so that the next is not taken for a repeat.
 
 
 @dataclass
@@ -67,7 +68,7 @@ class Notifier:
         if caught_up and not state.reconciled:
             state.backlog_until, state.reconciled = None, True
             for channel in self._channels:
-                channel.offer(state.open.values(), if_new=True)
+                channel.offer(map(Incident.announced, state.open.values()))
                 # Records that were read again have had their chance to reopen these.
                 lost = [incident for incident in channel.told(source) if incident.id not in state.open]
                 channel.offer(incident.revised(resolution="reset") for incident in lost)
@@ -110,7 +111,7 @@ class Notifier:
             told = [opened.get(id) or self._lost(id, source, key) for id, key in share.get("told", {}).items()]
             channel.adopt(share, told)
             if until is None:
-                channel.offer(opened.values(), if_new=True)
+                channel.offer(map(Incident.announced, opened.values()))
         for name in receivers:
             log.warning("receiver %s is no longer configured, so it hears no more of %s's incidents", name, source)
 
@@ -145,6 +146,3 @@ class Notifier:
     def _lost(self, id: str, source: str, key: str) -> Incident:
         """Stands in for an incident that a receiver knows of and the partition's state does not."""
         return Incident.bare(id, self._config.name, source, key).changed(revision=_LAST_REVISION)
-
-
-_LAST_REVISION = 1_000_000  # Above any that was sent, so that its resolve is not taken for a repeat.

@@ -8,7 +8,7 @@ import time
 from abc import ABC, abstractmethod
 from base64 import b64decode, b64encode
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from datetime import UTC, datetime
 from itertools import islice, takewhile
 from typing import Any
@@ -50,12 +50,12 @@ class Sender(ABC):
     def send(self, incidents: list[Incident]) -> None:
         """Raises `DeliveryError` unless the receiver took them."""
 
-    def reminders(self) -> list[Incident]:
-        """What was delivered, but is due to be sent again."""
-        return []
+    def settled(self, incidents: list[Incident]) -> None:  # noqa: B027
+        """They were delivered, or refused for good."""
 
-    def release(self, source: str) -> None:  # noqa: B027
-        """Send no more reminders of a partition's incidents."""
+    def reminders(self, open_ids: Container[str]) -> list[Incident]:
+        """What was settled, but is due to be sent again."""
+        return []
 
     def _setting(self, value: SecretStr | None, variable: str | None) -> str:
         if variable and not os.environ.get(variable, "").strip():
@@ -65,8 +65,10 @@ class Sender(ABC):
         return (os.environ[variable] if variable else value.get_secret_value() if value else "").strip()
 
     def _event(self, incident: Incident) -> bytes:
-        data = {**incident.stored, "text": text.render(incident, self._config)}
-        return _encode({"version": 1, "type": f"incident.{incident.event}", "timestamp": _stamp(), "data": data})
+        data = incident.model_dump(mode="json", exclude={"members", "examples", "muted"})
+        data |= {"duration": incident.duration, "text": text.render(incident, self._config)}
+        kind = f"incident.{incident.event}"
+        return _encode({"version": 1, "type": kind, "timestamp": _stamp(incident.latest), "data": data})
 
 
 class Json(Sender):
@@ -158,6 +160,8 @@ class Alertmanager(Sender):
                 alerts.append(self._alert(sent[0], over=True))
         url = self._url.rstrip("/").removesuffix("/api/v2/alerts") + "/api/v2/alerts"
         self._session.deliver(url, _encode(alerts), {"authorization": f"Bearer {self._secret}"} if self._secret else {})
+
+    def settled(self, incidents: list[Incident]) -> None:
         now = time.monotonic()
         for incident in incidents:
             before, first, _ = self._sent.pop(incident.id, (None, now, now))
@@ -165,12 +169,13 @@ class Alertmanager(Sender):
             if not incident.resolution or now - first < self.LEASE:
                 self._sent[incident.id] = incident, first, now
 
-    def reminders(self) -> list[Incident]:
-        due = takewhile(lambda sent: sent[2] + self.REPEAT <= time.monotonic(), self._sent.values())
-        return [incident for incident, _, _ in islice(due, self.batch)]
-
-    def release(self, source: str) -> None:
-        self._sent = OrderedDict((id, sent) for id, sent in self._sent.items() if sent[0].source != source)
+    def reminders(self, open_ids: Container[str]) -> list[Incident]:
+        stale = takewhile(lambda sent: sent[2] + self.REPEAT <= time.monotonic(), self._sent.values())
+        due = [incident for incident, _, _ in islice(stale, self.batch)]
+        for incident in due:
+            if not incident.resolution and incident.id not in open_ids:
+                del self._sent[incident.id]
+        return [incident for incident in due if incident.id in self._sent]
 
     def _alert(self, incident: Incident, *, over: bool) -> dict[str, Any]:
         config, now = self._config, time.time()
