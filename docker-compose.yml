@@ -4,6 +4,7 @@ name: mahalo
 x-mahalo: &mahalo
   build: {context: ., dockerfile: deploy/Dockerfile}
   restart: unless-stopped
+  init: true
   cap_drop: [ALL]
   depends_on:
     kafka: {condition: service_healthy}

@@ -1,0 +1,88 @@
+"""Plays the simulation in real time, in this process or through Kafka."""
+
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from threading import Event
+
+import click
+
+from mahalo.config import Config
+from mahalo.demo.simulation import HISTORY, HOSTS, Simulation
+from mahalo.demo.terminal import Terminal
+from mahalo.incidents.similar import Library
+from mahalo.observe.monitor import Monitor, Report
+from mahalo.observe.server import serve
+from mahalo.pipeline import Pipeline
+from mahalo.records.batch import Batch
+
+TOPIC = "mahalo-demo"
+_STEPS_A_BATCH = 20
+
+
+def demo_config(given: Config, brokers: str | None) -> Config:
+    """The demo's own settings. Made-up records must reach none of the user's topics or receivers."""
+    connection = given.kafka.model_dump(exclude={"group", "results_topic", "dead_letter_topic"})
+    return Config.model_validate(
+        {
+            "name": "demo",
+            "kafka": connection | {"brokers": brokers or [], "topic": TOPIC},
+            "input": {"key": "host", "time": "ts"},
+            "model": {"adopt_after": 90},
+            "http": given.http,
+        }
+    )
+
+
+def show(config: Config, duration: float) -> None:
+    monitor, terminal = Monitor(config), Terminal(config, live_from=time.time() - 1)
+    with serve(monitor) as url:
+        click.echo(f"Simulating {len(HOSTS)} hosts. Ctrl-C stops.\nStatus page: {click.style(url, bold=True)}", err=True)
+        (_through_kafka if config.kafka.brokers else _in_process)(monitor, terminal, duration)
+
+
+def produce(config: Config, duration: float, stop: Event | None = None) -> None:
+    """Send the fleet's records to the demo's topic."""
+    from mahalo.demo.topic import send
+
+    send(config, _play(Simulation(time.time() - HISTORY), duration, stop or Event()))
+
+
+def _in_process(monitor: Monitor, terminal: Terminal, duration: float) -> None:
+    simulation, library = Simulation(time.time() - HISTORY), Library()
+    pipeline = Pipeline(monitor.config, "simulation", [monitor, terminal], library=library)
+    for batch in _play(simulation, duration, Event()):
+        due = time.time()
+        for incident in pipeline.process(batch).incidents:
+            pass
+        monitor.took(time.time() - batch.times.clip(due))
+        monitor.report({pipeline.source: Report(pipeline.models.census(), pipeline.tracker.open())})
+
+
+def _through_kafka(monitor: Monitor, terminal: Terminal, duration: float) -> None:
+    from mahalo.demo.topic import create
+    from mahalo.kafka.service import run
+
+    create(monitor.config)
+    stop = Event()
+    with ThreadPoolExecutor(1) as pool:
+        producer = pool.submit(produce, monitor.config, duration, stop)
+        producer.add_done_callback(lambda _: stop.set())
+        try:
+            run(monitor.config, monitor, [terminal], stop)
+        finally:
+            stop.set()
+    producer.result()
+
+
+def _play(simulation: Simulation, duration: float, stop: Event) -> Iterator[Batch]:
+    """What lies in the past at once, and then each step when its time comes."""
+    end = time.time() + duration
+    while not stop.is_set():
+        now = time.time()
+        if now >= simulation.time:
+            yield simulation.advance(min(int(now - simulation.time) + 1, _STEPS_A_BATCH))
+        elif now >= end:
+            return
+        else:
+            stop.wait(min(simulation.time, end) - now)

@@ -1,0 +1,36 @@
+"""Simulated records as Kafka messages."""
+
+from collections.abc import Iterable
+
+import msgspec
+import numpy as np
+
+from mahalo.config import Config
+from mahalo.kafka import client, reader
+from mahalo.records.batch import Batch
+
+PARTITIONS = 3
+
+
+def create(config: Config) -> None:
+    client.ensure_topic(config.kafka, client.input_topic(config), PARTITIONS)
+
+
+def send(config: Config, batches: Iterable[Batch]) -> None:
+    """One JSON message a record. Times that an earlier run has covered are left out."""
+    create(config)
+    topic = client.input_topic(config)
+    covered = max((np.nanmax(batch.times, initial=0) for _, batch in reader.read(config, last=1)), default=0)
+    producer = client.producer(config.kafka)
+    try:
+        with client.explained(f"write to topic {topic}"):
+            for batch in batches:
+                sent = []
+                for row in np.flatnonzero(batch.times > covered).tolist():
+                    host, features = batch.keys.at(row), zip(batch.features, batch.values[row].tolist(), strict=True)
+                    record = {"host": host, "ts": round(float(batch.times[row]), 3), **dict(features)}
+                    sent.append(producer.send(topic, key=host.encode(), value=msgspec.json.encode(record)))
+                for message in sent:
+                    message.get(timeout=30)
+    finally:
+        client.close(producer)
