@@ -22,7 +22,9 @@ GATHERING, WARNING, CRITICAL = range(3)
 UNCHANGED, CHANGED, RECOVERED, ADOPTED = range(4)
 
 _COUNTS = ("level", "muted", "records", "alarms", "extremes", "quiet", "excuse", "offset", "index")
-EPISODE = np.dtype([(name, "i8") for name in _COUNTS] + [(name, "f8") for name in ("evidence", "peak", "started", "latest")])
+EPISODE = np.dtype(
+    [(name, "i8") for name in _COUNTS] + [(name, "f8") for name in ("evidence", "peak", "started", "latest")]
+)
 Episodes = NDArray[np.void]
 
 

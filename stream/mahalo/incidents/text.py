@@ -31,14 +31,14 @@ def headline(incident: Incident, config: Config) -> str:
     """Such as `FIRING hosts / web-0412 since 03:12 UTC (4 min), 22 of 24 records`."""
     who = f"{incident.members:,} keys" if incident.kind == "group" else printable(incident.key)
     subject = " / ".join(filter(None, [printable(incident.detector), who]))
-    lasted = incident.duration and _duration(incident.duration)
+    lasted = incident.duration and duration(incident.duration)
     counts = incident.kind == "anomaly" and incident.alarms and f", {incident.alarms:,} of {incident.records:,} records"
     parts: list[object]
     if incident.resolution:
-        peak = incident.alarms and f", peak score {_number(incident.peak)}"
+        peak = incident.alarms and f", peak score {number(incident.peak)}"
         parts = [f"RESOLVED {subject}", lasted and f" after {lasted}", counts, peak, f": {_ending(incident)}"]
     else:
-        start = _local(incident.started, config)
+        start = local_time(incident.started, config)
         parts = [f"{'FIRING' if incident.alarms else 'SILENT'} {subject}", start and f" since {start:%H:%M %Z}"]
         parts += [lasted and f" ({lasted})", counts, incident.severity != "warning" and f" [{incident.severity}]"]
     return "".join(str(part) for part in parts if part)
@@ -69,7 +69,7 @@ def notes(incident: Incident, config: Config) -> list[str]:
         keys = ", ".join(map(printable, incident.examples))
         lines.append(f"Keys, worst first: {keys}" + (f" and {more:,} more" if more else ""))
     for match in incident.similar[:1]:
-        day = _local(match.started, config)
+        day = local_time(match.started, config)
         origin = ", ".join(filter(None, [printable(match.key), day and f"{day.day} {day:%B}"]))
         lines.append(f'Looks like: "{printable(match.label)}"' + (f" ({origin})" if origin else ""))
     return lines
@@ -109,24 +109,24 @@ def _ending(incident: Incident) -> str:
 def _figures(cause: Cause) -> list[str]:
     """The observed value and its range, with as many digits as it takes to tell them apart."""
     grain = (cause.high - cause.low) or abs(cause.observed - cause.high)
-    return [_number(value, grain) for value in (cause.observed, cause.low, cause.high)]
+    return [number(value, grain) for value in (cause.observed, cause.low, cause.high)]
 
 
-def _number(value: float, grain: float = 0) -> str:
+def number(value: float, grain: float = 0) -> str:
     ratio = abs(value) / grain if grain > 0 else 1
     digits = min(max(floor(log10(ratio)) + 2, 3), 12) if 1 < ratio < 1e15 else 3
     rounded = float(f"{value:.{digits}g}")
     return f"{rounded:,.12g}"
 
 
-def _duration(seconds: float) -> str:
+def duration(seconds: float) -> str:
     for unit, length in (("days", 86400), ("h", 3600), ("min", 60)):
         if seconds >= 2 * length:
             return f"{seconds / length:,.0f} {unit}"
     return f"{seconds:.0f} s" if seconds >= 1 else f"{seconds:.1g} s"
 
 
-def _local(time: float | None, config: Config) -> datetime | None:
+def local_time(time: float | None, config: Config) -> datetime | None:
     try:
         return None if time is None else datetime.fromtimestamp(time, ZoneInfo(config.model.timezone))
     except (ValueError, OverflowError, OSError):  # A record may claim any time at all.

@@ -134,7 +134,7 @@ class Tracker:
             offset=first,
             last_offset=offset,
             started=started,
-            causes=causes,
+            causes=[cause for cause in causes if isfinite(cause.observed + cause.low + cause.high)],
             muted=bool(episode["muted"]),
             signature=self._sketches[key].signature(),
             **_progress(episode),

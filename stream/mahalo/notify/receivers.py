@@ -17,7 +17,7 @@ from pydantic import SecretStr
 
 from mahalo.config import Config
 from mahalo.config.alerting import Receiver
-from mahalo.errors import UserError
+from mahalo.errors import ServiceError, UserError
 from mahalo.incidents import text
 from mahalo.incidents.incident import Incident
 from mahalo.notify.http import DeliveryError, Session, is_address
@@ -101,6 +101,8 @@ class Topic(Sender):
             raise DeliveryError("there is no connection to Kafka", status=400)
         try:
             self._publish(self.settings.topic, incident.id.encode(), self._event(incident))
+        except ServiceError as error:
+            raise DeliveryError(str(error)) from None
         except Exception as error:
             raise DeliveryError(f"Kafka did not take it ({type(error).__name__})") from None
 

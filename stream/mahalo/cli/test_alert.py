@@ -1,0 +1,30 @@
+"""`mahalo test-alert`"""
+
+from typing import TYPE_CHECKING
+
+import click
+
+from mahalo.cli.options import configured
+
+if TYPE_CHECKING:
+    from mahalo.config import Config
+
+
+@click.command()
+@configured("brokers")
+def test_alert(config: "Config") -> None:
+    """Send a sample incident to each receiver.
+
+    The incident is resolved at once. In Alertmanager it fires for five minutes instead, so that its routes are tried.
+    """
+    from mahalo.errors import ServiceError, UserError
+    from mahalo.notify.trial import try_receivers
+
+    if not config.notify:
+        raise UserError("there is no receiver to try: add a [[notify]] table to the config, and name it with -c")
+    failed = 0
+    for name, problem in try_receivers(config):
+        click.echo(f"{name}: {f'failed: {problem}' if problem else 'delivered'}")
+        failed += bool(problem)
+    if failed:
+        raise ServiceError(f"{failed} of {len(config.notify)} receivers did not take the sample incident")
