@@ -1,6 +1,5 @@
-"""What an incident looks like, in terms that do not depend on its key or on units."""
+"""What an incident looks like, in terms that depend neither on its key nor on units."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,16 +8,23 @@ from pydantic import BaseModel, ConfigDict
 from mahalo.arrays import Ints
 from mahalo.model.result import Result
 
-ALARMS = 64
+SAMPLED: Ints = np.unique(np.round(2 ** (np.arange(81) / 8)).astype(np.int64))
+"""Which of an incident's alarms make its signature, counted from 1: the first 13, then eight per doubling to 1,024."""
+CHECKPOINTS: Ints = 2 ** np.arange(3, 32)
+"""The counts of alarms at which an open incident is worth comparing anew."""
+
+WAYS = ("high", "low", "above", "below")
+"""A feature is high or low for its baseline, and above or below what the other features imply."""
+MAX_TERMS, NOISE = 64, 0.1
+_UNIT = 1024  # Terms are summed as integers, so that sums are exact and short in JSON.
 
 
 class Signature(BaseModel):
-    """How each feature departed from its baseline."""
+    """How far, on a log scale, each feature departed in each way. Terms are named like `high:cpu`."""
 
-    model_config = ConfigDict(frozen=True)
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
-    alarms: int = 0
-    features: dict[str, float] = {}
+    terms: dict[str, float]
 
 
 class Match(BaseModel):
@@ -35,26 +41,55 @@ class Match(BaseModel):
     """From 0 to 1."""
 
 
+def departures(result: Result, rows: Ints) -> Ints:
+    """(n, d, 4) for explained rows: the log of each deviation beyond one sigma, under its one of `WAYS`."""
+    observed, expected, spread, implied, implied_spread, _ = (part[rows] for part in result.evidence)
+    with np.errstate(all="ignore"):
+        plain, given = (observed - expected) / spread, (observed - implied) / implied_spread
+    sigmas = np.stack([plain, -plain, given, -given], axis=2)
+    return (np.log(np.minimum(np.fmax(sigmas, 1), 1e3)) * _UNIT).astype(np.int64)  # type: ignore[no-any-return]
+
+
 class Sketch:
     """A signature in the making."""
 
-    def __init__(self, state: dict[str, Any] | None = None) -> None:
-        self._alarms: int = state["alarms"] if state else 0
-        self._sums: dict[str, float] = dict(state["sums"]) if state else {}
+    __slots__ = ("_features", "_samples", "_sums")
 
-    def add(self, result: Result, rows: Sequence[int] | Ints) -> bool:
-        """Take in the next alarms of the incident. Returns whether the signature has changed enough to compare anew."""
-        before, evidence = self._alarms, result.evidence
-        for row in rows[: ALARMS - before]:
-            self._alarms += 1
-            shifts = np.arcsinh((evidence.observed[row] - evidence.expected[row]) / evidence.spread[row])
-            for name, shift in zip(result.features, np.nan_to_num(shifts).tolist(), strict=True):
-                self._sums[name] = self._sums.get(name, 0) + shift
-        return before < ALARMS == self._alarms
+    def __init__(self, state: dict[str, Any] | None = None) -> None:
+        self._samples: int = state["samples"] if state else 0
+        self._features: tuple[str, ...] = tuple(state["sums"]) if state else ()
+        self._sums: Any = np.array(list(state["sums"].values()), np.int64).reshape(-1, len(WAYS)) if state else None
+
+    def note(self, features: tuple[str, ...], departure: Ints) -> None:
+        """Take in one row of `departures`."""
+        self._samples += 1
+        if self._sums is None:
+            self._features, self._sums = features, departure.copy()
+        elif features is self._features or features == self._features:
+            self._sums += departure
+        else:
+            sums = self._by_feature()
+            aligned = [sums.pop(name, [0] * len(WAYS)) for name in features]
+            self._features, self._sums = (*features, *sums), np.array([*aligned, *sums.values()], np.int64)
+            self._sums[: len(features)] += departure
+
+    def add(self, result: Result, rows: Any) -> None:
+        self.note(result.features, departures(result, np.array(rows))[0])
 
     def signature(self) -> Signature:
-        return Signature(alarms=self._alarms, features={name: x / self._alarms for name, x in self._sums.items()})
+        """The mean departures, less a quarter of the largest: among many features the small ones are chance."""
+        means = np.zeros(0) if self._sums is None else self._sums.ravel() / (_UNIT * max(self._samples, 1))
+        sizes = means - max(NOISE, means.max(initial=0) / 4)
+        terms = sorted(
+            (-size, f"{WAYS[i % len(WAYS)]}:{self._features[i // len(WAYS)]}")
+            for i, size in zip(np.flatnonzero(sizes > 1e-3).tolist(), sizes[sizes > 1e-3].tolist(), strict=True)
+        )
+        return Signature(terms={name: round(-size, 3) for size, name in terms[:MAX_TERMS]})
 
     def state(self) -> dict[str, Any]:
-        """Plain JSON data, from which `Sketch(state)` carries on."""
-        return {"alarms": self._alarms, "sums": dict(self._sums)}
+        """JSON data, from which `Sketch(state)` carries on."""
+        return {"samples": self._samples, "sums": self._by_feature()}
+
+    def _by_feature(self) -> dict[str, list[int]]:
+        rows = [] if self._sums is None else self._sums.tolist()
+        return dict(sorted((name, row) for name, row in zip(self._features, rows, strict=True) if any(row)))

@@ -1,15 +1,130 @@
 """Finds the labelled incidents that a new one looks like."""
 
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from math import hypot, log
+from typing import Literal, NamedTuple, Self
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict
+
 from mahalo.config.labels import LabelSettings
 from mahalo.incidents.incident import Incident
+from mahalo.incidents.signature import Match, Signature
+
+MAX_MATCHES = 3
+CLOSE = 0.8
+"""The similarity from which a label of normal has its effect."""
+LEEWAY = 2
+"""How many times bigger or longer than the labelled one an incident may be and still pass as normal."""
+
+
+class Stored(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True)
+
+    version: Literal[1] = 1
+
+
+class Case(Stored):
+    """What is kept of an incident for comparison."""
+
+    id: str
+    key: str
+    started: float | None
+    alarms: int
+    peak: float
+    signature: Signature
+
+    @classmethod
+    def of(cls, incident: Incident) -> Self:
+        return cls(**{name: getattr(incident, name) for name in cls.model_fields if name != "version"})
+
+    def reaches(self, other: "Case") -> bool:
+        """Whether the other's features stray no more than about `LEEWAY` times as far."""
+        own, theirs = (max(case.signature.terms.values(), default=0) for case in (self, other))
+        return theirs <= own + 0.75 * log(LEEWAY)  # A signature holds three quarters of its largest log.
+
+
+class Label(Stored):
+    text: str
+    normal: bool = False
+
+
+class Weights(Stored):
+    """A learned metric: what each term of a signature counts for, if not 1."""
+
+    terms: dict[str, float] = {}
+
+    def direction(self, signature: Signature) -> dict[str, float]:
+        """The weighted signature at unit length. Similarity is the product of two of these, their cosine."""
+        terms = {name: size * self.terms.get(name, 1) for name, size in signature.terms.items()}
+        length = hypot(*terms.values()) or 1
+        return {name: size / length for name, size in terms.items()}
+
+    def similarity(self, one: Signature, other: Signature) -> float:
+        direction = self.direction(one)
+        return sum(size * direction.get(name, 0) for name, size in self.direction(other).items())
+
+
+class Example(NamedTuple):
+    case: Case
+    label: Label
+
+
+class Shelf:
+    """Labelled incidents under one metric, indexed by term."""
+
+    def __init__(self, examples: Iterable[Example] = (), weights: Weights | None = None) -> None:
+        self.examples: Mapping[str, Example] = {example.case.id: example for example in examples}
+        self.weights, self._ids = weights or Weights(), sorted(self.examples)
+        holders = defaultdict(list)
+        for number, id in enumerate(self._ids):
+            for name, size in self.weights.direction(self.examples[id].case.signature).items():
+                holders[name].append((number, size))
+        self._holders = {name: tuple(map(np.array, zip(*pairs, strict=True))) for name, pairs in holders.items()}
+
+    def closest(self, case: Case, least: float) -> list[tuple[float, Example]]:
+        """For each label its most similar other incident, if at least `least`; the best first."""
+        similarity = np.zeros(len(self._ids))
+        for name, size in self.weights.direction(case.signature).items():
+            if name in self._holders:
+                numbers, sizes = self._holders[name]
+                similarity[numbers] += size * sizes
+        best: dict[Label, tuple[float, Example]] = {}
+        for number in np.argsort(-similarity, kind="stable")[: np.count_nonzero(similarity >= least)].tolist():
+            if (example := self.examples[self._ids[number]]).case.id != case.id:
+                best.setdefault(example.label, (float(similarity[number]), example))
+        return list(best.values())
 
 
 class Library:
-    """The labelled incidents."""
+    """Annotates incidents from a `shelf`, which another thread may replace at any time."""
 
-    def __init__(self, settings: LabelSettings | None = None) -> None:
-        self.settings = settings or LabelSettings()
+    def __init__(self, settings: LabelSettings | None = None, shelf: Shelf | None = None) -> None:
+        self.settings, self.shelf = settings or LabelSettings(), shelf or Shelf()
 
     def annotate(self, incident: Incident) -> Incident:
         """The incident with `similar` filled in, and `severity` or `muted` changed if it is known to be normal."""
+        if not self.shelf.examples or incident.signature is None:
+            return incident
+        case = Case.of(incident)
+        found = self.shelf.closest(case, self.settings.min_similarity)
+        incident = incident.changed(similar=[_match(*pair) for pair in found[:MAX_MATCHES]])
+        close = [example for similarity, example in found if similarity >= CLOSE]
+        # Any close fault outweighs a closer normal: a needless page costs less than a missed one.
+        if close and all(label.normal for _, label in close) and any(_within(case, known) for known, _ in close):
+            return incident.changed(severity="info", muted=incident.muted or self.settings.normal == "silence")
         return incident
+
+
+def _within(case: Case, known: Case) -> bool:
+    # A score grows with the square of a Gaussian deviation.
+    return known.reaches(case) and case.alarms <= LEEWAY * known.alarms and case.peak <= LEEWAY**2 * known.peak
+
+
+def _match(similarity: float, example: Example) -> Match:
+    case, label = example
+    alike = round(similarity, 2)
+    return Match(
+        label=label.text, normal=label.normal, incident=case.id, key=case.key, started=case.started, similarity=alike
+    )

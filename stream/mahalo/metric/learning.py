@@ -12,9 +12,9 @@ from mahalo.metric.losses import LOSSES, Loss, Method
 from mahalo.model import whitening
 
 STEPS, ANCHORS, REFERENCES = 300, 256, 768
-STEP_SIZE = 0.2
+STEP_SIZE = 0.05
 """The length of an early step for each row of L."""
-SPREAD = 16.0
+SPREAD = 8.0
 """The mean squared distance within a label at the start. The losses' scale and margins are set against it."""
 FOLDS, NEIGHBOURS, MAX_HELD_OUT = 5, 5, 5000
 

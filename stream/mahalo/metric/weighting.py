@@ -1,0 +1,58 @@
+"""Learns from labelled incidents which terms of a signature matter, and tries that on incidents it has not seen."""
+
+from collections import Counter
+from collections.abc import Sequence
+from math import sqrt
+from typing import NamedTuple
+
+import numpy as np
+
+from mahalo.errors import UserError
+from mahalo.incidents.similar import Example, Shelf, Weights
+from mahalo.metric.learning import FOLDS, SPREAD, descend, folds
+
+MAX_TERMS, LEAST_WEIGHT = 256, 0.05
+
+
+class Trial(NamedTuple):
+    """Each held-out incident is asked about twice: it should get its label, and none when its label is unknown."""
+
+    plain: list[bool]
+    learned: list[bool]
+
+    @property
+    def better(self) -> bool:
+        """Whether more answers were mended than spoiled, by over one standard error of a sign test."""
+        gains = [int(new) - int(old) for old, new in zip(self.plain, self.learned, strict=True) if old != new]
+        return sum(gains) > sqrt(len(gains))
+
+
+def learn(examples: Sequence[Example]) -> Weights:
+    """Diagonal weights by neighbourhood components analysis. Terms share one scale already, so none is whitened."""
+    directions = [Weights().direction(case.signature) for case, _ in examples]
+    names = [name for name, _ in Counter(name for terms in directions for name in terms).most_common(MAX_TERMS)]
+    points = np.array([[terms.get(name, 0) for name in names] for terms in directions]) * sqrt(SPREAD / 2)
+    start, groups = np.eye(len(names)), np.arange(len(examples))
+    weights = np.abs(descend(start, points, _codes(examples), groups, "diagonal", np.random.default_rng(0)).diagonal())
+    # Weights only ever discount, so that a feature that no labelled incident has moved keeps its full say.
+    weights = np.maximum(weights / weights.max(), LEAST_WEIGHT).round(3)
+    return Weights(terms=dict(zip(names, weights.tolist(), strict=True)))
+
+
+def trial(examples: Sequence[Example], least: float) -> Trial:
+    """Cross-validate `learn` against no weights. `least` is the similarity from which a label is named."""
+    labels = _codes(examples)
+    if np.count_nonzero(np.bincount(labels) >= 3) < 2:
+        raise UserError(f"learning needs two labels with three incidents each; {len(examples)} incidents are labelled")
+    fold, result = folds(labels, np.arange(len(labels)), np.random.default_rng(0)), Trial([], [])
+    for held in range(FOLDS):
+        known = [examples[i] for i in np.flatnonzero(fold != held)]
+        for answers, shelf in zip(result, (Shelf(known), Shelf(known, learn(known))), strict=True):
+            for case, label in (examples[i] for i in np.flatnonzero(fold == held)):
+                named = [example.label for _, example in shelf.closest(case, least)]
+                answers += [named[:1] == [label], set(named) <= {label}]
+    return result
+
+
+def _codes(examples: Sequence[Example]) -> np.ndarray:
+    return np.unique([repr(label) for _, label in examples], return_inverse=True)[1]

@@ -1,0 +1,144 @@
+"""Labels as stored entries, and their place in a state folder.
+
+An entry is versioned JSON under the name `label/ID`, `case/ID` or `weights`. Operators write labels and the detector
+refreshes cases, so neither overwrites the other. The cases of recent incidents wait apart, by id, to be labelled.
+"""
+
+import logging
+import sqlite3
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pydantic import ValidationError
+
+from mahalo.config import Config
+from mahalo.errors import UserError
+from mahalo.incidents.similar import CLOSE, Case, Example, Label, Library, Shelf, Stored, Weights
+
+if TYPE_CHECKING:
+    from mahalo.pipeline import Outcome
+
+FILE, MAX_RECENT = "labels.sqlite", 10_000
+Entries = Mapping[str, Stored | None]
+"""By name. None deletes."""
+
+_KINDS: dict[str, type[Stored]] = {"label": Label, "case": Case, "weights": Weights}
+log = logging.getLogger(__name__)
+
+
+class LabelStore(ABC):
+    """What a folder and a topic have in common."""
+
+    def __init__(self, config: Config) -> None:
+        self.library = Library(config.labels)
+        self._entries: dict[str, Any] = {}
+
+    @abstractmethod
+    def write(self, entries: Entries) -> None:
+        """Store these durably, in order."""
+
+    @abstractmethod
+    def _keep(self, recent: list[Case], entries: Entries) -> None:
+        """Store what the detector has to add."""
+
+    @abstractmethod
+    def _recent(self, id: str) -> bytes | None: ...
+
+    def find(self, id: str) -> Case:
+        """A recent or labelled incident."""
+        case: Case | None = (_parse(f"case/{id}", self._recent(id))) or self._entries.get(f"case/{id}")
+        if case is None:
+            raise UserError(f"{self} has no recent incident with the id {id!r}; an alert or the status page shows it")
+        return case
+
+    def label(self, examples: Iterable[Example]) -> None:
+        self.write({name: entry for c, label in examples for name, entry in zip(_names(c.id), (c, label), strict=True)})
+
+    def unlabel(self, id: str) -> None:
+        if id not in self.library.shelf.examples:
+            raise UserError(f"{self} has no label for {id!r}; `mahalo label --list` shows those it has")
+        self.write(dict.fromkeys(_names(id)))
+
+    def remember(self, outcome: "Outcome") -> None:
+        """The sink that keeps incidents for labelling, and completes those that were labelled while open."""
+        if cases := [Case.of(incident) for incident in outcome.incidents if incident.signature]:
+            self._keep(cases, {f"case/{case.id}": case for case in cases if self._completes(case)})
+
+    def _completes(self, case: Case) -> bool:
+        if not (known := self.library.shelf.examples.get(case.id)) or case.alarms <= known.case.alarms:
+            return False
+        # What was called normal must not come to stand for an outage that followed it.
+        alike = Weights().similarity(known.case.signature, case.signature) >= CLOSE
+        return not known.label.normal or (alike and known.case.reaches(case))
+
+    def _absorb(self, stored: Iterable[tuple[str, bytes | None]]) -> None:
+        entries = self._entries | {name: _parse(name, data) for name, data in stored}
+        self._entries = entries = {name: entry for name, entry in entries.items() if entry}
+        labelled = [(entry, entries.get(_names(entry.id)[1])) for entry in entries.values() if isinstance(entry, Case)]
+        self.library.shelf = Shelf([Example(case, label) for case, label in labelled if label], entries.get("weights"))
+
+
+class LabelFolder(LabelStore):
+    """An SQLite file, so that writes are atomic and `mahalo label` can run beside `mahalo score`."""
+
+    def __init__(self, folder: Path, config: Config) -> None:
+        super().__init__(config)
+        self._path = folder / FILE
+        if self._path.exists():
+            with self._transaction() as db:
+                self._absorb(db.execute("SELECT name, data FROM entries"))
+
+    def __str__(self) -> str:
+        return str(self._path.parent)
+
+    def close(self) -> None:
+        """Nothing stays open between writes."""
+
+    def write(self, entries: Entries) -> None:
+        self._keep([], entries)
+
+    def _keep(self, recent: list[Case], entries: Entries) -> None:
+        stored = [(name, encode(entry)) for name, entry in entries.items()]
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        with self._transaction() as db:
+            db.executemany("REPLACE INTO entries VALUES (?, ?)", stored)
+            db.executemany("REPLACE INTO recent VALUES (?, ?)", [(c.id, encode(c)) for c in recent[-MAX_RECENT:]])
+            db.execute("DELETE FROM entries WHERE data IS NULL")
+            db.execute("DELETE FROM recent WHERE rowid <= (SELECT max(rowid) FROM recent) - ?", [MAX_RECENT])
+        if stored:
+            self._absorb(stored)
+
+    def _recent(self, id: str) -> bytes | None:
+        if not self._path.exists():
+            return None
+        with self._transaction() as db:
+            return next((data for (data,) in db.execute("SELECT data FROM recent WHERE name = ?", [id])), None)
+
+    @contextmanager
+    def _transaction(self) -> Iterator[sqlite3.Connection]:
+        try:
+            with closing(sqlite3.connect(self._path, timeout=30)) as db, db:
+                for table in ("entries", "recent"):
+                    db.execute(f"CREATE TABLE IF NOT EXISTS {table} (name TEXT PRIMARY KEY, data BLOB)")
+                yield db
+        except sqlite3.Error as error:
+            raise UserError(f"cannot use the labels in {self._path}: {error}") from None
+
+
+def encode(entry: Stored | None) -> bytes | None:
+    return entry.model_dump_json().encode() if entry else None
+
+
+def _parse(name: str, data: bytes | None) -> Any:
+    try:
+        return data and _KINDS[name.partition("/")[0]].model_validate_json(data)
+    except (KeyError, ValidationError):
+        log.warning("the stored entry %.80r is damaged or from a newer Mahalo; it is left as it is and not used", name)
+        return None
+
+
+def _names(id: str) -> tuple[str, str]:
+    return f"case/{id}", f"label/{id}"
