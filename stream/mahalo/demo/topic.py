@@ -1,5 +1,6 @@
 """Simulated records as Kafka messages."""
 
+import logging
 from collections.abc import Iterable
 
 import msgspec
@@ -8,6 +9,8 @@ import numpy as np
 from mahalo.config import Config
 from mahalo.kafka import client, reader
 from mahalo.records.batch import Batch
+
+log = logging.getLogger(__name__)
 
 PARTITIONS = 3
 
@@ -22,6 +25,7 @@ def send(config: Config, batches: Iterable[Batch]) -> None:
     topic = client.input_topic(config)
     covered = max((np.nanmax(batch.times, initial=0) for _, batch in reader.read(config, last=1)), default=0)
     producer = client.producer(config.kafka)
+    log.info("Sending simulated records to topic %s", topic)
     try:
         with client.explained(f"write to topic {topic}"):
             for batch in batches:
