@@ -9,6 +9,7 @@ from mahalo.config.alerting import IncidentSettings, Receiver
 from mahalo.config.http import HttpSettings
 from mahalo.config.input import InputSettings
 from mahalo.config.kafka import KafkaSettings, StateSettings
+from mahalo.config.labels import LabelSettings
 from mahalo.config.model import AlarmSettings, ModelSettings
 from mahalo.config.section import Section
 
@@ -24,6 +25,7 @@ class Config(Section):
     alarm: AlarmSettings = AlarmSettings()
     incident: IncidentSettings = IncidentSettings()
     notify: list[Receiver] = []
+    labels: LabelSettings = LabelSettings()
     http: HttpSettings = HttpSettings()
     state: StateSettings = StateSettings()
 
