@@ -1,0 +1,51 @@
+import time
+
+from mahalo.config import Config
+from mahalo.notify.notifier import Notifier
+from mahalo.notify.receivers import Alertmanager as Sender
+from tests.incidents.scripted import incident
+from tests.servers import wait_until
+from tests.servers.alertmanager import Alertmanager
+from tests.servers.webhook import Webhook
+
+
+def severities(server):
+    return sorted((alert["labels"].get("key", ""), alert["labels"]["severity"]) for alert in server.firing())
+
+
+def test_alerts_fire_escalate_and_resolve(tmp_path):
+    with Webhook() as hook, Alertmanager(tmp_path, hook.url) as server:
+        notifier = Notifier(Config(notify=[{"format": "alertmanager", "url": server.url}]))
+        usual, odd = incident("web"), [incident('a"\n{ü}', started=time.time() + 9e9), incident("", started=None)]
+        notifier.send([usual, *odd])
+        hook.wait(3)
+        assert severities(server) == [("", "warning"), ('a"\\n{ü}', "warning"), ("web", "warning")]
+        assert all("disk.await_ms" in alert["annotations"]["description"] for alert in server.firing())
+
+        critical = usual.revised(severity="critical")
+        notifier.send([critical, *(each.revised(resolution="recovered") for each in odd)])
+        wait_until(lambda: severities(server) == [("web", "critical")], "the escalation")
+        hook.wait(lambda requests: any(each.json["commonLabels"]["severity"] == "critical" for each in requests))
+
+        notifier.send([critical.revised(resolution="accepted")])
+        hook.wait(lambda requests: sum(each.json["status"] == "resolved" for each in requests) == 4)
+        assert server.firing() == []
+        notifier.close()
+    assert notifier.deliveries()["alertmanager"]["failed"] == 0
+
+
+def test_a_restarted_alertmanager_is_reminded_even_by_the_next_owner(tmp_path, monkeypatch):
+    monkeypatch.setattr(Sender, "REPEAT", 0.2)
+    with Webhook() as hook:
+        server, opened = Alertmanager(tmp_path, hook.url), incident("web")
+        config = Config(notify=[{"format": "alertmanager", "url": f"{server.url}/api/v2/alerts"}])
+        first, second = Notifier(config), Notifier(config)
+        with server:
+            first.send([opened])
+            wait_until(lambda: not first.deliveries()["alertmanager"]["pending"])
+            second.adopt(opened.source, first.export(opened.source), [opened])
+            first.close()
+            wait_until(lambda: second.deliveries()["alertmanager"]["delivered"])
+        with server:
+            wait_until(lambda: severities(server) == [("web", "warning")], "the reminder")
+            second.close()
