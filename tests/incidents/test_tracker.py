@@ -7,6 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mahalo.config import Config
+from mahalo.config.labels import LabelSettings
+from mahalo.incidents.similar import Case, Example, Label, Library, Shelf
 from mahalo.incidents.tracker import Tracker
 from tests.incidents.scripted import EXTREME, NOON, QUIET, STRONG, WEAK, scripted, story, track
 
@@ -104,6 +106,21 @@ def test_quiet_keys_leave_nothing_behind():
     tracker, keys = Tracker(Config(), "s"), [f"k{number}" for number in range(100)]
     tracker.update(*scripted([STRONG] * 100 + [QUIET] * 3000, keys=keys * 31))
     assert not any(map(tracker.export, keys))
+
+
+def test_a_match_labelled_normal_is_muted_only_until_it_outgrows_the_labelled_incident():
+    known = track([EXTREME] * 5 + CALM, keys=["other"] * 35)[-1]
+    library = Library(
+        LabelSettings(normal="silence"), Shelf([Example(Case.of(known), Label(text="backup", normal=True))])
+    )
+    incidents = Tracker(Config(), "s", library).update(*scripted([EXTREME] * 17 + CALM))
+    assert story(incidents) == [("opened", 0), ("updated", 15), ("recovered", 36)]
+    assert [(each.severity, each.muted) for each in incidents] == [
+        ("info", True),
+        ("warning", False),
+        ("warning", False),
+    ]
+    assert {each.similar[0].label for each in incidents} == {"backup"}
 
 
 runs = st.tuples(

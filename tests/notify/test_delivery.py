@@ -30,7 +30,7 @@ def test_passing_failures_are_retried_in_order(notifier, failure):
         sink = notifier({"url": hook.url})
         sink.send(life("a"))
         assert drained(sink) == {"delivered": 3, "retried": 3, "failed": 0, "dropped": 0, "pending": 0}
-    assert ids(hook.requests) == ["id-a-1", "id-a-2", "id-a-3"]
+    assert ids(hook.requests) == ["id-a-1", "id-a-2", "id-a-resolved"]
 
 
 def test_a_receiver_that_does_not_answer_is_tried_again(notifier, monkeypatch):
@@ -46,7 +46,7 @@ def test_a_receiver_that_comes_up_late_misses_nothing(notifier):
     sink.send(life("a"))
     wait_until(lambda: sink.deliveries()["json"]["retried"] > 1)
     with Webhook(port=port) as hook:
-        assert ids(hook.wait(3)) == ["id-a-1", "id-a-2", "id-a-3"]
+        assert ids(hook.wait(3)) == ["id-a-1", "id-a-2", "id-a-resolved"]
 
 
 @pytest.mark.parametrize("as_date", [False, True])

@@ -37,7 +37,7 @@ def test_json_is_versioned_and_signed_with_each_secret(monkeypatch):
 
 def test_each_revision_has_its_own_idempotency_key():
     requests = sent(incident(), incident(), incident().revised(resolution="recovered"))
-    assert [each.headers["webhook-id"] for each in requests] == ["id-web-0412-1", "id-web-0412-1", "id-web-0412-2"]
+    assert [each.headers["webhook-id"] for each in requests] == ["id-web-0412-1"] * 2 + ["id-web-0412-resolved"]
     assert "webhook-signature" not in requests[0].headers
 
 

@@ -19,7 +19,7 @@ ENOUGH = 4.5
 EXTREME = 5.0  # An alarm this strong is enough by itself.
 
 GATHERING, WARNING, CRITICAL = range(3)
-UNCHANGED, CHANGED, RECOVERED, ADOPTED = range(4)
+UNCHANGED, CHANGED, CHECKPOINT, RECOVERED, ADOPTED = range(5)
 
 _COUNTS = ("level", "muted", "records", "alarms", "extremes", "quiet", "excuse", "offset", "index")
 EPISODE = np.dtype(
@@ -63,7 +63,7 @@ class Rows(NamedTuple):
 
 
 @njit(cache=True)
-def advance(table: Episodes, rows: Rows, limits: Limits) -> tuple[Ints, Ints, Episodes]:
+def advance(table: Episodes, rows: Rows, limits: Limits, checkpoints: Ints) -> tuple[Ints, Ints, Episodes]:
     """Step the episodes through the rows.
 
     Returns each row's number among its episode's alarms (0 for none), what it changed, and a copy of the episode at
@@ -88,6 +88,8 @@ def advance(table: Episodes, rows: Rows, limits: Limits) -> tuple[Ints, Ints, Ep
                 _begin(episode, rows.times[row], rows.offsets[row], index[slot])
             change = _alarm(episode, strength, rows.score[row], rows.times[row], rows.muted[row], limits)
             numbers[row] = episode.alarms
+            if episode.level and not change and episode.alarms in checkpoints:
+                change = CHECKPOINT
         elif episode.alarms:
             change = _calm(episode, rows.times[row], limits)
         if change:

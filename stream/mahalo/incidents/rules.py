@@ -77,7 +77,7 @@ def _during(window: Maintenance, zone: ZoneInfo, times: Floats) -> Flags:
         # Adding days keeps the clock time, so daylight saving can move a start into a neighbouring turn.
         starts += [(first + turn * period).timestamp() for turn in np.unique([turns - 1, turns, turns + 1]) if turn > 0]
     since = times - np.array(starts)[np.searchsorted(starts, times, side="right") - 1]
-    return (since >= 0) & (since < window.duration)
+    return np.asarray((since >= 0) & (since < window.duration))
 
 
 def _matching(names: Sequence[str], patterns: list[str]) -> Flags:

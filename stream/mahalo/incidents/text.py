@@ -69,8 +69,8 @@ def notes(incident: Incident, config: Config) -> list[str]:
         keys = ", ".join(map(printable, incident.examples))
         lines.append(f"Keys, worst first: {keys}" + (f" and {more:,} more" if more else ""))
     for match in incident.similar[:1]:
-        day = local_time(match.started, config)
-        origin = ", ".join(filter(None, [printable(match.key), day and f"{day.day} {day:%B}"]))
+        time = local_time(match.started, config)
+        origin = ", ".join(filter(None, [printable(match.key), f"{time.day} {time:%B}" if time else ""]))
         lines.append(f'Looks like: "{printable(match.label)}"' + (f" ({origin})" if origin else ""))
     return lines
 

@@ -11,13 +11,14 @@ from mahalo.config.alerting import RECOVERY_RECORDS
 from mahalo.incidents import episodes, rules
 from mahalo.incidents.episodes import ADOPTED, CHANGED, CRITICAL, EPISODE, RECOVERED, Limits, Rows, Wait
 from mahalo.incidents.incident import Incident, Resolution, incident_id
-from mahalo.incidents.signature import Sketch
+from mahalo.incidents.signature import CHECKPOINTS, SAMPLED, Sketch, departures
 from mahalo.incidents.similar import Library
 from mahalo.incidents.slots import Slots
 from mahalo.model.result import Cause, Result
 from mahalo.records.batch import Batch
 
 _LARGEST = 1e100
+_SAMPLED = np.isin(np.arange(SAMPLED[-1] + 2), SAMPLED)  # By alarm number; false at both ends.
 _ENDINGS: dict[int, Resolution] = {RECOVERED: "recovered", ADOPTED: "adopted"}
 
 
@@ -46,21 +47,27 @@ class Tracker:
         if not self._episodes.of and not result.alarm.any():
             return []
         rows = self._rows(batch, result)
-        numbers, changes, copies = episodes.advance(self._episodes.table, rows, self._limits)
-        incidents, changed = [], iter(copies)
-        noted = np.flatnonzero(numbers | changes)
-        for row, slot, number, change in np.stack(
-            [noted, rows.slots[noted], numbers[noted], changes[noted]], 1
-        ).tolist():
+        numbers, changes, copies = episodes.advance(self._episodes.table, rows, self._limits, CHECKPOINTS)
+        sampled = _SAMPLED.take(numbers, mode="clip")
+        noted, incidents, changed = np.flatnonzero(sampled | (changes > 0)), [], iter(copies)
+        samples = iter(departures(result, np.flatnonzero(sampled)) if sampled.any() else ())
+        columns = noted, rows.slots[noted], batch.offsets[noted], (numbers * sampled)[noted], changes[noted]
+        for row, slot, offset, sample, change in zip(*(column.tolist() for column in columns), strict=True):
             key = self._episodes.keys[slot]
-            if number == 1:
+            if sample == 1:
                 self._sketches[key] = Sketch()
-            if number:
-                self._sketches[key].add(result, [row])
-            if change == CHANGED:
-                incidents.append(self._raise(key, next(changed), int(batch.offsets[row]), result.explain(row)))
-            elif change:
-                incidents.append(self._resolve(key, next(changed), _ENDINGS[change], int(batch.offsets[row])))
+            if sample:
+                self._sketches[key].note(result.features, next(samples))
+            if not change:
+                continue
+            episode = next(changed)
+            if change in _ENDINGS:
+                incidents.append(self._resolve(key, episode, _ENDINGS[change], offset))
+            elif change == CHANGED or self._library.shelf.examples or self._open[key].similar:
+                incident = self._describe(key, episode, offset, result.explain(row))
+                if change == CHANGED or _verdict(incident) != _verdict(self._open[key]):
+                    self._open[key] = incident
+                    incidents.append(incident)
         self._drop_finished(rows.slots)
         return incidents
 
@@ -121,7 +128,7 @@ class Tracker:
     def _episode(self, key: str) -> Any:
         return self._episodes.table[self._episodes.of[key]]
 
-    def _raise(self, key: str, episode: Any, offset: int, causes: list[Cause]) -> Incident:
+    def _describe(self, key: str, episode: Any, offset: int, causes: list[Cause]) -> Incident:
         before, first, started = self._open.get(key), int(episode["offset"]), _known(float(episode["started"]))
         incident = Incident(
             id=incident_id(self._config.name, self._source, key, first, int(episode["index"]), started),
@@ -140,18 +147,21 @@ class Tracker:
             **_progress(episode),
         )
         incident = self._library.annotate(incident)
-        if before:
-            incident = incident.revised(
-                id=before.id, revision=before.revision + 1, muted=incident.muted and before.muted
-            )
-        self._open[key] = incident
-        return incident
+        if before is None:
+            return incident
+        return incident.revised(id=before.id, revision=before.revision + 1, muted=incident.muted and before.muted)
 
     def _resolve(self, key: str, episode: Any, reason: Resolution, offset: int) -> Incident:
         signature = self._sketches[key].signature()
-        return self._open.pop(key).revised(
+        last = self._open.pop(key).revised(
             resolution=reason, last_offset=offset, signature=signature, **_progress(episode)
         )
+        return last.changed(similar=self._library.annotate(last).similar)
+
+
+def _verdict(incident: Incident) -> object:
+    """What labels can change that is worth a message."""
+    return [match.label for match in incident.similar[:1]], incident.severity, incident.muted
 
 
 def _progress(episode: Any) -> dict[str, Any]:

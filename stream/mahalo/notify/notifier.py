@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 VERSION = 1
-_LAST_REVISION = 1_000_000  # Above any that was sent, so that the next is not taken for a repeat.
 
 
 @dataclass
@@ -108,7 +107,9 @@ class Notifier:
         self._sources[source] = _Source(watch, opened, until)
         for channel in self._channels:
             share = receivers.pop(channel.name, {})
-            told = [opened.get(id) or self._lost(id, source, key) for id, key in share.get("told", {}).items()]
+            # One that the partition's state lacks gets a stand-in, so that it can still be resolved.
+            keys = share.get("told", {}).items()
+            told = [opened.get(id) or Incident.bare(id, self._config.name, source, key) for id, key in keys]
             channel.adopt(share, told)
             if until is None:
                 channel.offer(map(Incident.announced, opened.values()))
@@ -142,7 +143,3 @@ class Notifier:
         if source not in self._sources:
             self.adopt(source, None, [])
         return self._sources[source]
-
-    def _lost(self, id: str, source: str, key: str) -> Incident:
-        """Stands in for an incident that a receiver knows of and the partition's state does not."""
-        return Incident.bare(id, self._config.name, source, key).changed(revision=_LAST_REVISION)

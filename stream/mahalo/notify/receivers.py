@@ -67,8 +67,8 @@ class Sender(ABC):
     def _event(self, incident: Incident) -> bytes:
         data = incident.model_dump(mode="json", exclude={"members", "examples", "muted"})
         data |= {"duration": incident.duration, "text": text.render(incident, self._config)}
-        kind = f"incident.{incident.event}"
-        return _encode({"version": 1, "type": kind, "timestamp": _stamp(incident.latest), "data": data})
+        head = {"version": 1, "id": _event_id(incident), "type": f"incident.{incident.event}"}
+        return _encode({**head, "timestamp": _stamp(incident.latest), "data": data})
 
 
 class Json(Sender):
@@ -85,7 +85,7 @@ class Json(Sender):
 
     def send(self, incidents: list[Incident]) -> None:
         [incident] = incidents
-        body, id, now = self._event(incident), f"{incident.id}-{incident.revision}", str(int(time.time()))
+        body, id, now = self._event(incident), _event_id(incident), str(int(time.time()))
         headers = {"webhook-id": id, "webhook-timestamp": now}
         if digests := [hmac.digest(key, f"{id}.{now}.".encode() + body, "sha256") for key in self._keys]:
             headers["webhook-signature"] = " ".join(f"v1,{b64encode(digest).decode()}" for digest in digests)
@@ -217,6 +217,11 @@ def senders(config: Config, publish: Publish | None = None) -> list[Sender]:
             raise UserError(f"two receivers are named {name}")
         made.append(_SENDERS[settings.format](name, settings, config, publish))
     return made
+
+
+def _event_id(incident: Incident) -> str:
+    """A label can change how a replay numbers revisions, and a resolve must never pass for a repeat."""
+    return f"{incident.id}-{'resolved' if incident.resolution else incident.revision}"
 
 
 def _encode(message: object) -> bytes:
