@@ -74,7 +74,7 @@ def main() -> None:
     delays = np.array([delay(options.seed, trial) for trial in range(options.shifts)])
     print(
         f"\nA {SHIFT}-sigma shift of one feature in {WIDTH} opened an incident within {DEADLINE} records in "
-        f"{(delays <= DEADLINE).sum():,} of {len(delays):,} trials: median {np.median(delays):g}, most {delays.max():g}."
+        f"{(delays <= DEADLINE).sum():,} of {len(delays):,} trials: median {np.median(delays):g}, most {max(delays):g}."
     )
 
 

@@ -48,12 +48,12 @@ class Incident(BaseModel):
     kind: Literal["anomaly", "silence", "group"] = "anomaly"
     """A `group` stands for many incidents in a chat or pager message, and has the details of the worst."""
     muted: bool = False
-    """Receivers are not told. Once false, it stays false."""
-    similar: list[Match] = []
+    """No receiver is told that has not heard of it already. Once false, it stays false."""
+    similar: list[Match] = Field(default_factory=list)
     signature: Signature | None = Field(None, exclude=True, repr=False)
     members: int = 1
     """The number of incidents in a group."""
-    examples: list[str] = []
+    examples: list[str] = Field(default_factory=list)
     """Some of their keys."""
 
     @property

@@ -165,7 +165,8 @@ def _verdict(incident: Incident) -> object:
 
 
 def _progress(episode: Any) -> dict[str, Any]:
-    return {name: _known(episode[name].item()) for name in ("latest", "records", "alarms", "peak")}
+    counts = {"records": int(episode["records"]), "alarms": int(episode["alarms"])}
+    return {**counts, "latest": _known(float(episode["latest"])), "peak": float(episode["peak"])}
 
 
 def _known(number: float) -> float | None:
