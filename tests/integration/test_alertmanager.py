@@ -1,8 +1,8 @@
 import time
 
 from mahalo.config import Config
+from mahalo.notify.alertmanager import Alertmanager as Sender
 from mahalo.notify.notifier import Notifier
-from mahalo.notify.receivers import Alertmanager as Sender
 from tests.incidents.scripted import incident
 from tests.servers import wait_until
 from tests.servers.alertmanager import Alertmanager

@@ -134,6 +134,7 @@ def test_no_log_line_holds_a_secret(notifier, caplog):
         wait_until(lambda: all(counts["retried"] for counts in sink.deliveries().values()))
         sink.close()
     assert "TLS failed" in caplog.text
+    assert "Connection refused" in caplog.text
     assert "hush" not in caplog.text + str(sink.export("host-metrics[7]"))
 
 

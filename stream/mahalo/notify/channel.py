@@ -11,7 +11,7 @@ from mahalo.incidents.incident import RANK, Incident
 from mahalo.notify.grouping import Grouper
 from mahalo.notify.http import DeliveryError
 from mahalo.notify.outbox import Outbox
-from mahalo.notify.receivers import Sender
+from mahalo.notify.sender import Sender
 
 log = logging.getLogger(__name__)
 

@@ -36,8 +36,8 @@ class Session(requests.Session):
             raise DeliveryError("TLS failed; is its certificate trusted?") from None
         except requests.Timeout:
             raise DeliveryError(f"no answer within {TIMEOUT:g} s") from None
-        except requests.RequestException:
-            raise DeliveryError("the connection failed") from None
+        except (OSError, ValueError) as error:
+            raise DeliveryError(f"the connection failed ({_root(error)})") from None
         with response, suppress(urllib3.exceptions.HTTPError):
             response.raw.read1(1 << 16)  # Frees the connection after a usual answer, and waits for no endless one.
         status = response.status_code
@@ -52,6 +52,13 @@ def is_address(url: str) -> bool:
     except ValueError:
         return False
     return parts.scheme in ("http", "https") and bool(parts.host)
+
+
+def _root(error: BaseException) -> str:
+    """The system's words for the first cause. The libraries' own messages quote the URL."""
+    while cause := error.__cause__ or error.__context__:
+        error = cause
+    return getattr(error, "strerror", None) or type(error).__name__
 
 
 def _retry_after(response: requests.Response) -> float:

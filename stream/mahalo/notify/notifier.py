@@ -11,7 +11,8 @@ from mahalo.errors import UserError
 from mahalo.incidents.incident import Incident, Resolution
 from mahalo.incidents.silence import Watch
 from mahalo.notify.channel import Channel
-from mahalo.notify.receivers import Publish, senders
+from mahalo.notify.receivers import senders
+from mahalo.notify.sender import Publish
 
 if TYPE_CHECKING:
     from mahalo.pipeline import Outcome

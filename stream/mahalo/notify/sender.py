@@ -1,0 +1,68 @@
+"""What all kinds of receiver share."""
+
+import json
+import os
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Container
+from datetime import UTC, datetime
+
+from pydantic import SecretStr
+
+from mahalo.config import Config
+from mahalo.config.alerting import Receiver
+from mahalo.errors import UserError
+from mahalo.incidents.incident import Incident
+from mahalo.notify.http import Session, is_address
+
+Publish = Callable[[str, bytes, bytes], object]
+"""Writes (topic, key, value) to Kafka. Returns once that is acknowledged, or raises."""
+
+
+class Sender(ABC):
+    """Speaks to one receiver."""
+
+    batch = 1
+    """Incidents in a request."""
+    pause = 0.0
+    """Seconds between requests."""
+    grouped = False
+    repeats = False
+
+    def __init__(self, name: str, settings: Receiver, config: Config, publish: Publish | None) -> None:
+        self.name, self.settings, self._config, self._publish = name, settings, config, publish
+        self._url = self._setting(settings.url, settings.url_env)
+        self._secret = self._setting(settings.secret, settings.secret_env)
+        self._session = Session()
+        if self._url and not is_address(self._url):
+            raise UserError(f"receiver {name}: its url is not an http:// or https:// address")
+        if not (self._secret.isascii() and self._secret.isprintable()):
+            raise UserError(f"receiver {name}: its secret must be one line of ASCII")
+
+    @abstractmethod
+    def send(self, incidents: list[Incident]) -> None:
+        """Raises `DeliveryError` unless the receiver took them."""
+
+    def settled(self, incidents: list[Incident]) -> None:  # noqa: B027
+        """They were delivered, or refused for good."""
+
+    def reminders(self, open_ids: Container[str]) -> list[Incident]:
+        """What was settled, but is due to be sent again."""
+        return []
+
+    def _setting(self, value: SecretStr | None, variable: str | None) -> str:
+        if variable and not os.environ.get(variable, "").strip():
+            # A secret pasted in place of a variable's name must not be shown.
+            which = variable if variable.isidentifier() and variable.isupper() else "that its _env setting names"
+            raise UserError(f"receiver {self.name}: the environment variable {which} is not set")
+        return (os.environ[variable] if variable else value.get_secret_value() if value else "").strip()
+
+
+def encode(message: object) -> bytes:
+    return json.dumps(message, separators=(",", ":")).encode()
+
+
+def stamp(event_time: float | None = None, now: float | None = None) -> str:
+    """RFC 3339. Receivers refuse what starts in the future, so such a time, like a missing one, becomes now."""
+    now = now or time.time()
+    return datetime.fromtimestamp(event_time if event_time and 0 < event_time < now else now, UTC).isoformat()
