@@ -48,13 +48,15 @@ def test_the_page_follows_an_incident_without_a_reload(page):
         assert texts(page, "#open .related th") == ["disk.iops"]
         assert (texts(page, "#open q"), texts(page, "#open code")) == (["disk degraded"], [opened.id])
         assert texts(page, "#top tr") == ["web-140", "web-21"]
-        assert shown(page, "#chart .alarm title", "web-1\nscore 40")
+        assert texts(page, "#chart .warning text") == ["web-1"]
+        assert shown(page, "#chart rect title", "web-2: 1")
         assert shown(page, "#tiles", "Keys warming125%")
         assert page.title == "(1) Mahalo: hosts"
 
         page.execute_script("getSelection().selectAllChildren(document.querySelector('#open code'))")
         watched.report({"t[0]": report([incident("web-2", peak=99), opened.model_copy(update={"records": 25})])})
         shown(page, "#open", "22 of 25 records")
+        assert "".join(texts(page, "#open")).count("records alarmed") == 2
         assert page.execute_script("return getSelection().toString()") == opened.id
 
         watched(outcome([], [], incidents=[opened.revised(resolution="adopted")]))

@@ -1,5 +1,6 @@
 from concurrent.futures import ThreadPoolExecutor
 from math import nan
+from types import SimpleNamespace
 
 import numpy as np
 from tests.observe.made_up import get, incident, monitor, outcome, report, scrape, storm
@@ -33,6 +34,14 @@ def test_records_are_counted():
     assert (values["distance_bucket", "4.0"], values["distance_count",], values["distance_sum",]) == (3, 4, 15)
     assert (values["score_bucket", "1.0"], values["threshold",], values["promised_alarm_ratio",]) == (2, 3, 0.001)
     assert (values["latency_seconds_count",], values["latency_seconds_sum",]) == (2, 0.02)
+
+
+def test_a_key_keeps_its_peak_for_a_minute(monkeypatch):
+    watched = monitor(pinned_keys=["a"])
+    for now, keys, scores, expected in [(0, "ab", [9, 8], [9, 8]), (50, "a", [2], [9, 8]), (70, "a", [1], [2])]:
+        monkeypatch.setattr("mahalo.observe.monitor.time", SimpleNamespace(time=lambda now=now: now))
+        watched(outcome(keys, scores))
+        assert list(watched.key_scores().values()) == expected
 
 
 def test_a_fixed_threshold_promises_no_rate():

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mahalo.observe.summaries import Histogram, Leaders, Second, Timeline
+from mahalo.observe.summaries import Histogram, with_batch
 
 
 def test_a_histogram_counts_as_the_client_library_does():
@@ -28,25 +28,12 @@ def test_a_huge_value_leaves_the_sum_of_a_histogram_usable():
 
 @settings(derandomize=True, deadline=None, max_examples=50)
 @given(st.integers(0, 2**32), st.integers(1, 6))
-def test_leaders_are_the_highest_keys_of_this_period_and_the_last(seed, size):
-    random, leaders, seen, now = np.random.default_rng(seed), Leaders(size), [], 0
-    for _ in range(30):
-        now += random.choice([1, 10, 70], p=[0.6, 0.35, 0.05])
+def test_the_highest_keys_are_those_of_a_full_sort(seed, size):
+    random, best, peak_of = np.random.default_rng(seed), {}, {}
+    for source in random.choice(["a", "b"], 20):
         keys = [f"k{n}" for n in random.permutation(12)[: random.integers(1, 12)]]
         peaks = random.random(len(keys))
-        leaders.add(now, "s", keys, peaks)
-        seen += [(now // Leaders.PERIOD, key, peak) for key, peak in zip(keys, peaks, strict=True)]
-
-        best = {}
-        for period, key, peak in sorted(seen, key=lambda entry: -entry[2]):
-            if period >= now // Leaders.PERIOD - 1:
-                best.setdefault(("s", key), peak)
-        assert list(leaders.at(now).items()) == list(best.items())[:size]
-    assert leaders.at(now + 2 * Leaders.PERIOD) == {}
-
-
-def test_a_timeline_merges_batches_of_one_second_and_forgets_old_ones():
-    timeline = Timeline(2)
-    for second in [(1, 5, 0, 1.0, "a"), (2, 5, 1, 9.0, "b"), (2, 3, 1, 4.0, "c"), (3, 1, 0, 0.5, "d")]:
-        timeline.add(Second(*second))
-    assert list(timeline.seconds) == [(2, 8, 2, 9.0, "b"), (3, 1, 0, 0.5, "d")]
+        best = with_batch(best, size, source, keys, peaks)
+        for key, peak in zip(keys, peaks, strict=True):
+            peak_of[source, key] = max(peak, peak_of.get((source, key), 0))
+        assert list(best.items()) == sorted(peak_of.items(), key=lambda item: -item[1])[:size]

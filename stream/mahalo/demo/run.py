@@ -10,7 +10,7 @@ import click
 from mahalo.config import Config
 from mahalo.demo.simulation import HISTORY, HOSTS, Simulation
 from mahalo.demo.terminal import Terminal
-from mahalo.incidents.similar import Library
+from mahalo.incidents.similar import Case, Example, Label, Library, Shelf
 from mahalo.observe.monitor import Monitor, Report
 from mahalo.observe.server import serve
 from mahalo.pipeline import Pipeline
@@ -50,11 +50,15 @@ def produce(config: Config, duration: float, stop: Event | None = None) -> None:
 
 def _in_process(monitor: Monitor, terminal: Terminal, duration: float) -> None:
     simulation, library = Simulation(time.time() - HISTORY), Library()
+    examples: dict[str, Example] = {}
     pipeline = Pipeline(monitor.config, "simulation", [monitor, terminal], library=library)
     for batch in _play(simulation, duration, Event()):
         due = time.time()
         for incident in pipeline.process(batch).incidents:
-            pass
+            if incident.resolution and (fault := simulation.latest_fault(incident.key)):
+                # Stands in for an operator who runs `mahalo label`.
+                examples[fault.name] = Example(Case.of(incident), Label(text=fault.name))
+                library.shelf = Shelf(examples.values())
         monitor.took(time.time() - batch.times.clip(due))
         monitor.report({pipeline.source: Report(pipeline.models.census(), pipeline.tracker.open())})
 

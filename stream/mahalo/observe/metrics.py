@@ -44,7 +44,7 @@ class Collector:
         monitor = self._monitor
         scores = monitor.key_scores()
         yield self._family("keys", "Keys held. Silent ones also count as ready or warming.", totals.keys, "state")
-        yield self._family("key_score", "Recent peak of the highest and the pinned keys.", scores, "source", "key")
+        yield self._family("key_score", "Last minute's peak of top and pinned keys.", scores, "source", "key")
         yield self._family("warmup_progress_ratio", "How far warming keys are, on average.", totals.warmup_progress)
         yield self._family("adoptions_total", "Lasting changes that became a key's new normal.", monitor.adoptions)
         yield self._family("refreshes_total", "Refreshes of a whitening matrix.", monitor.refreshes)

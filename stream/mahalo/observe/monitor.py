@@ -14,7 +14,7 @@ from mahalo.config import Config
 from mahalo.incidents.incident import RANK, Incident
 from mahalo.model.baseline import Census
 from mahalo.model.result import STATUSES
-from mahalo.observe.summaries import Histogram, Leaders, Second, Stream, Timeline
+from mahalo.observe.summaries import Histogram, Peaks, Second, highest, with_batch
 from mahalo.pipeline import Outcome
 
 DISTANCE_BOUNDS = (0.5, 1, 1.5, 2, 2.5, 3, 4, 5, 6, 7, 8, 10, 12, 15, 20, 25, 30, 40, 50, 70, 100, 300, 1e3, 1e4)
@@ -23,7 +23,7 @@ LATENCY_BOUNDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 6
 TOP_KEYS = 20
 NAMED_INCIDENTS = 100
 RECENT_INCIDENTS = 30
-CHART_SECONDS = 600
+CHART_SECONDS = 300
 
 
 class Report(NamedTuple):
@@ -82,10 +82,9 @@ class Monitor:
         self.promised = config.alarm.false_alarm_rate if isinstance(config.alarm.threshold, str) else None
         self.last_record: float | None = None
         self.distance, self.score, self.latency = map(Histogram, (DISTANCE_BOUNDS, SCORE_BOUNDS, LATENCY_BOUNDS))
-        self.timeline = Timeline(CHART_SECONDS)
+        self.seconds: deque[Second] = deque(maxlen=CHART_SECONDS)
         self.recent: deque[Incident] = deque(maxlen=RECENT_INCIDENTS)
         self._pins = set(config.http.pinned_keys)
-        self._top, self._pinned = Leaders(TOP_KEYS), Leaders(len(self._pins))
         self._reports: Mapping[str, Report] = {}
 
     def __call__(self, outcome: Outcome) -> None:
@@ -108,10 +107,12 @@ class Monitor:
         with self.lock:
             self.latency.add(np.maximum(seconds, 0))  # A producer's clock may run ahead.
 
-    def key_scores(self) -> dict[Stream, float]:
-        """The recent peak score of the highest-scoring and the pinned keys."""
-        now = time.time()
-        return self._top.at(now) | self._pinned.at(now)
+    def key_scores(self) -> Peaks:
+        """The peak over the last minute of the highest-scoring keys, the highest first, and of the pinned ones."""
+        since = time.time() - 60
+        minute = [second for second in self.seconds if second.time >= since]
+        top = highest(TOP_KEYS, *(second.top for second in minute))
+        return top | highest(len(self._pins), *(second.pinned for second in minute))
 
     def totals(self) -> Totals:
         """Needs no lock, so that sorting a storm of incidents does not hold up scoring."""
@@ -133,19 +134,20 @@ class Monitor:
 
     def _count(self, outcome: Outcome) -> None:
         result, keys, now = outcome.result, outcome.batch.keys, time.time()
-        alarms = int(np.count_nonzero(result.alarm))
         self.records += np.bincount(result.status_code, minlength=len(STATUSES))
         self.rejects.update(reject.reason for reject in result.rejects.values())
-        self.alarms += alarms
+        self.alarms += int(np.count_nonzero(result.alarm))
         self.adoptions += int(np.count_nonzero(result.adopted))
         self.threshold, self.last_record = result.threshold, now
         self.distance.add(result.distance)
         self.score.add(result.score)
 
-        peaks = np.full(len(keys.names), -np.inf)
+        if not self.seconds or self.seconds[-1].time != int(now):
+            self.seconds.append(Second(int(now)))
+        second, peaks = self.seconds[-1], np.full(len(keys.names), -np.inf)
         np.fmax.at(peaks, keys.codes, result.score)
-        highest = int(peaks.argmax())
-        self.timeline.add(Second(int(now), len(result), alarms, float(peaks[highest]), keys.names[highest]))
-        self._top.add(now, outcome.source, keys.names, peaks)
+        second.records += len(result)
+        second.top = with_batch(second.top, TOP_KEYS, outcome.source, keys.names, peaks)
         if self._pins and (pinned := list(self._pins.intersection(keys.names))):
-            self._pinned.add(now, outcome.source, pinned, peaks[[keys.names.index(key) for key in pinned]])
+            peaks = peaks[[keys.names.index(key) for key in pinned]]
+            second.pinned = with_batch(second.pinned, len(self._pins), outcome.source, pinned, peaks)

@@ -1,14 +1,17 @@
 """What the status page draws. The page itself is the static files in page/."""
 
 import time
+from itertools import islice
 
 from pydantic_core import to_json
 
 from mahalo.incidents.incident import Incident
 from mahalo.model.result import STATUSES
 from mahalo.observe.monitor import CHART_SECONDS, Monitor
+from mahalo.observe.summaries import Peaks
 
 SHOWN_KEYS = 8
+CHARTED_KEYS = 6
 
 
 def status(monitor: Monitor) -> bytes:
@@ -30,12 +33,20 @@ def status(monitor: Monitor) -> bytes:
             "records": dict(zip(STATUSES, monitor.records.tolist(), strict=True)),
             "rejects": dict(monitor.rejects),
             "alarms": monitor.alarms,
-            "seconds": [second._asdict() for second in monitor.timeline.seconds if second.time > now - CHART_SECONDS],
-            "top": [{**it._asdict(), "score": peak} for it, peak in monitor.key_scores().items()][:SHOWN_KEYS],
+            "seconds": [
+                {"time": second.time, "records": second.records, "top": _scores(second.top, CHARTED_KEYS)}
+                for second in monitor.seconds
+                if second.time > now - CHART_SECONDS
+            ],
+            "top": _scores(monitor.key_scores(), SHOWN_KEYS),
             "opened": monitor.events["opened"],
             "recent": [_plain(incident) for incident in reversed(monitor.recent)],
         }
     return to_json(state | unlocked, inf_nan_mode="null")
+
+
+def _scores(peaks: Peaks, most: int) -> list[dict[str, object]]:
+    return [{"source": source, "key": key, "score": peak} for (source, key), peak in islice(peaks.items(), most)]
 
 
 def _plain(incident: Incident) -> dict[str, object]:

@@ -1,45 +1,80 @@
-import { clock, count, html, number, svg } from "./dom.js";
+import { clock, html, keyName, number, svg } from "./dom.js";
 
-const [HEIGHT, LEFT, TOP, BOTTOM] = [200, 38, 12, 22];
+const [HEIGHT, LEFT, RIGHT, TOP, BOTTOM] = [208, 38, 6, 18, 22];
+const LONGEST_GAP = 30;
 
 // Scores run from 0 to hundreds and the threshold is near 3, so the axis is logarithmic.
 export const scale = (score) => Math.log1p(Math.max(score, 0));
 
-export function chart({ now, seconds, threshold }, width) {
-  const scored = seconds.filter((second) => second.peak !== null);
-  if (!scored.length) return html("p", { class: "empty" }, "No key has been scored in the last ten minutes.");
-  const span = [60, 120, 300].find((span) => now - scored[0].time <= span) ?? 600;
-  const highest = Math.max(3 * threshold, ...scored.map((second) => second.peak));
-  const x = (time) => width - ((now - time) / span) * (width - LEFT);
+// Splits each second's highest scores into a line for each key with an incident, and the highest of the rest.
+function series({ seconds, threshold, worst, recent }) {
+  const id = ({ source, key }) => JSON.stringify([source, key]);
+  const incidents = [...[...recent].reverse(), ...worst].filter((incident) => incident.kind === "anomaly");
+  const lines = new Map(incidents.map((incident) => [id(incident), { incident, points: [] }]));
+  const rest = [];
+  for (const { time, top } of seconds) {
+    const points = top.filter(({ score }) => score !== null).map((point) => ({ time, ...point }));
+    const lined = points.filter((point) => lines.has(id(point)) && point.score > threshold);
+    for (const point of lined) lines.get(id(point)).points.push(point);
+    rest.push(...points.filter((point) => !lined.includes(point)).slice(0, 1));
+  }
+  return { rest, lines: [...lines.values()].filter(({ points }) => points.length) };
+}
+
+export function chart(status, width) {
+  const { now, threshold } = status;
+  const { rest, lines } = series(status);
+  const all = [...rest, ...lines.flatMap(({ points }) => points)];
+  if (!all.length) return html("p", { class: "empty" }, "No key has been scored in the last five minutes.");
+  const span = [60, 120].find((span) => all.every(({ time }) => now - time <= span)) ?? 300;
+  const highest = Math.max(3 * threshold, ...all.map(({ score }) => score));
+  const perSecond = (width - LEFT - RIGHT) / span;
+  const x = (time) => width - RIGHT - (Math.floor(now) - time) * perSecond;
   const y = (score) => HEIGHT - BOTTOM - (scale(score) / scale(highest)) * (HEIGHT - BOTTOM - TOP);
   const rule = (score, kind) => svg("line", { class: kind, x1: LEFT, x2: width, y1: y(score), y2: y(score) });
+  const title = (point) => svg("title", {}, `${clock(point.time)} ${keyName(point)}: ${number(point.score)}`);
+
+  const thickness = perSecond > 4 ? perSecond - 1 : perSecond;
+  const bar = (point) => {
+    const place = { x: x(point.time) - thickness / 2, width: thickness, y: y(point.score), height: y(0) - y(point.score) };
+    return svg("rect", { "data-id": point.time, ...place }, title(point));
+  };
+
+  const labels = [];
+  const line = ({ incident, points }) => {
+    const move = (point, index) => (point.time - points[index - 1]?.time <= LONGEST_GAP ? "L" : "M");
+    const path = points.map((point, index) => `${move(point, index)}${x(point.time)} ${y(point.score)} h0`).join(" ");
+    const [last, name] = [points.at(-1), keyName(incident).slice(0, 24)];
+    const at = { x: Math.max(x(last.time), LEFT + 7 * name.length), y: y(last.score) - 7 };
+    const free = labels.every((label) => Math.abs(label.x - at.x) > 8 * name.length || Math.abs(label.y - at.y) > 12);
+    if (free) labels.push(at);
+    return svg(
+      "g",
+      { class: incident.resolution ? "resolved" : incident.severity },
+      title(last),
+      svg("path", { d: path }),
+      svg("circle", { cx: x(last.time), cy: y(last.score), r: 3 }),
+      free && svg("text", { ...at, "text-anchor": "end" }, name),
+    );
+  };
 
   const levels = highest <= 1000 ? [0, 1, 3, 10, 30, 100, 300, 1000] : [0, 0.01, 0.1, 1].map((part) => part * highest);
-  const step = span / (width > 500 ? 5 : 2);
-  const times = [0, 1, 2, 3, 4].map((back) => (Math.floor(now / step) - back) * step);
-  const bar = (width - LEFT) / span;
-  const bars = scored.map(({ time, peak, key, alarms, records }) =>
-    svg(
-      "rect",
-      {
-        "data-id": time, class: peak > threshold ? "alarm" : "calm",
-        x: x(time), width: bar > 4 ? bar - 1 : bar, y: y(peak), height: y(0) - y(peak),
-      },
-      svg("title", {}, `${clock(time)}  ${key}\nscore ${number(peak)}, ${count(alarms)} of ${count(records)} records alarmed`),
-    ),
-  );
+  const step = span / (width > 500 ? 4 : 2);
+  const times = [0, 1, 2, 3].map((back) => (Math.floor(now / step) - back) * step);
   return svg(
     "svg",
-    { width: "100%", height: HEIGHT, role: "img", "aria-label": "The highest score in each second" },
+    { width: "100%", height: HEIGHT, role: "img", "aria-label": "The highest scores of each second" },
     levels.filter((level) => level <= highest).flatMap((level) => [
       rule(level, "grid"),
-      svg("text", { x: LEFT - 6, y: y(level) + 4, "text-anchor": "end" }, level < 1e4 ? number(level) : level.toExponential(0)),
+      svg("text", { x: LEFT - 8, y: y(level) + 4, "text-anchor": "end" }, level < 1e4 ? number(level) : level.toExponential(0)),
     ]),
     times.filter((time) => x(time) > LEFT + 25 && x(time) < width - 25).map((time) =>
       svg("text", { x: x(time), y: HEIGHT - 4, "text-anchor": "middle" }, clock(time)),
     ),
-    svg("g", {}, bars),
+    svg("g", {}, rest.map(bar)),
     rule(threshold, "threshold"),
-    svg("text", { class: "threshold", x: LEFT + 6, y: y(threshold) - 6 }, `threshold ${number(threshold)}`),
+    svg("text", { x: LEFT + 4, y: y(threshold) - 5 }, "threshold"),
+    // Open incidents come last in `lines`. They choose their labels first, and are drawn on top.
+    lines.reverse().map(line).reverse(),
   );
 }

@@ -26,8 +26,10 @@ export function fill(parent, ...children) {
 
 function update(old, node) {
   if (old.isEqualNode(node)) return old;
-  if (node.nodeType === Node.TEXT_NODE) return node;
-  for (const name of old.getAttributeNames()) if (name !== "open" && !node.hasAttribute(name)) old.removeAttribute(name);
+  if (node.nodeType === Node.TEXT_NODE) return Object.assign(old, { data: node.data });
+  for (const name of old.getAttributeNames()) {
+    if (name !== "open" && !node.hasAttribute(name)) old.removeAttribute(name);
+  }
   for (const { name, value } of node.attributes) old.setAttribute(name, value);
   fill(old, ...node.childNodes);
   return old;

@@ -16,11 +16,18 @@ export function resolvedRow(incident) {
     "summary",
     {},
     html("b", {}, keyName(incident)),
-    html("span", { class: "what" }, incident.kind === "silence" ? "silent" : incident.causes.map((cause) => cause.feature).join(", ")),
+    html("span", { class: "what" }, incident.kind === "silence" ? "silent" : telling(incident).map((cause) => cause.feature).join(", ")),
     html("span", { class: `badge ${incident.resolution}` }, ENDINGS[incident.resolution] ?? incident.resolution),
     html("span", { class: "when" }, when(incident)),
   );
   return html("details", { "data-id": incident.id }, summary, explanation(incident));
+}
+
+const outside = ({ observed, low, high }) => !(low <= observed && observed <= high);
+
+// The features that left their expected range. If none did, only their pattern is strange: show the most responsible.
+function telling({ causes }) {
+  return causes.some(outside) ? causes.filter(outside) : causes.slice(0, 3);
 }
 
 function badges({ severity, muted }) {
@@ -35,12 +42,14 @@ function when({ started, latest }) {
 
 function explanation(incident) {
   if (incident.kind === "silence") return html("p", { class: "note" }, "This key stopped reporting.");
-  const { causes, similar, alarms, records, peak, source, offset, id } = incident;
+  const causes = telling(incident);
+  const { similar, alarms, records, peak, source, offset, id } = incident;
   const related = causes.filter((cause) => cause.relationship).map((cause) => cause.feature);
   return [
     html("p", { class: "note" }, `${count(alarms)} of ${count(records)} records alarmed, peak score ${number(peak)}`),
     html("table", {}, causes.map(causeRow)),
     related.length > 0 && html("p", { class: "note" }, `Within the usual range, but out of step with the other features: ${related.join(", ")}`),
+    !causes.some(outside) && html("p", { class: "note" }, "Each feature is within its usual range. Their pattern is not."),
     ...similar.slice(0, 2).map(lookAlike),
     html("footer", {}, html("code", { title: "The id for mahalo label" }, id), html("span", {}, `${source}@${offset}`)),
   ];
@@ -51,12 +60,13 @@ function lookAlike({ label, key, started, similarity }) {
   return html("p", { class: "alike" }, "Looks like ", html("q", {}, label), html("span", {}, ` ${where}`));
 }
 
-function causeRow({ feature, observed, low, high, relationship }) {
+function causeRow(cause) {
+  const { feature, observed, low, high, relationship } = cause;
   // Enough digits to tell the ends of a narrow range apart.
   const digits = Math.min(Math.max(Math.ceil(Math.log10(Math.abs(high) / (high - low))) + 1 || 0, 3), 12);
   return html(
     "tr",
-    { class: relationship ? "related" : "" },
+    { class: relationship ? "related" : outside(cause) ? "outside" : "" },
     html("th", { scope: "row" }, feature),
     html("td", { class: "observed" }, number(observed, digits)),
     html("td", { class: "band" }, band(observed, low, high)),

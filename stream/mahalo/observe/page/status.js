@@ -9,18 +9,21 @@ function tile(name, value, note, bad = false) {
   return html("div", { class: bad ? "card bad" : "card" }, html("dt", {}, name), html("dd", {}, value), html("dd", { class: "note" }, note));
 }
 
+// Over five seconds if records came in each of them. A stream that comes in bursts needs a minute.
+function throughput(seconds, now) {
+  const last = (span) => seconds.filter(({ time }) => time >= now - span && time < now);
+  const span = last(5).length === 5 ? 5 : Math.min(60, now - seconds[0]?.time) || 1;
+  return last(span).reduce((total, second) => total + second.records, 0) / span;
+}
+
 function tiles({ now, seconds, keys, records, alarms, open, opened, warmup_progress, lag, promised, rejects }) {
-  // Whole seconds only, and not the first, in which a backlog may have been read.
-  const [from, to] = [Math.max(seconds[0]?.time + 1, Math.floor(now) - 60), Math.floor(now)];
-  const counted = seconds.filter(({ time }) => time >= from && time < to);
-  const rate = counted.length && counted.reduce((total, second) => total + second.records, 0) / (to - from);
   const progress = [html("progress", { value: warmup_progress }), percent(warmup_progress)];
   const [commonest] = Object.keys(rejects).sort((a, b) => rejects[b] - rejects[a]);
   return [
     tile("Open incidents", count(open), `${count(opened)} since start`, open > 0),
     tile("Keys ready", count(keys.ready), `${count(keys.silent)} silent`),
     tile("Keys warming", count(keys.warming), keys.warming ? progress : "none waiting"),
-    tile("Records a second", number(rate), `${count(lag)} messages behind`),
+    tile("Records a second", number(throughput(seconds, Math.floor(now))), `${count(lag)} messages behind`),
     tile("Alarms since start", percent(alarms / (records.ok || 1)), promised && `${percent(promised)} if all is well`),
     tile("Rejected", count(records.rejected), commonest ? `mostly ${commonest}` : "none so far"),
   ];
