@@ -57,6 +57,8 @@ class Batch:
     modes: Names | None = None
     rejects: dict[int, Reject] = field(default_factory=dict)
     """By row."""
+    side: Names | None = None
+    """A field that was asked for besides, such as a label. The model never sees it."""
 
     def __len__(self) -> int:
         return len(self.values)
@@ -71,5 +73,6 @@ class Batch:
             times=self.times[rows],
             offsets=self.offsets[rows],
             modes=self.modes and self.modes.take(rows),
+            side=self.side and self.side.take(rows),
             rejects={row: self.rejects[int(rows[row])] for row in rejected},
         )

@@ -1,0 +1,118 @@
+"""Avro messages in the Schema Registry's framing: a zero byte, a big-endian schema id, the value."""
+
+import base64
+import json
+import time
+from functools import lru_cache
+from http.client import HTTPException
+from io import BytesIO
+from typing import Any
+from urllib.error import HTTPError
+from urllib.parse import quote, unquote, urlsplit
+from urllib.request import Request, urlopen
+
+from mahalo.config.input import InputSettings
+from mahalo.errors import ServiceError, UserError
+from mahalo.records import limits
+from mahalo.records.batch import Reject
+from mahalo.records.json_parser import records_of
+
+try:
+    import fastavro
+except ImportError:
+    raise UserError('format = "avro" needs the avro extra: pip install ".[avro]"') from None
+
+_TIMEOUT_SECONDS = 5
+_RECHECK_SECONDS = 60
+_NO_SUCH_SCHEMA = 40403
+
+
+class AvroParser:
+    def __init__(self, settings: InputSettings) -> None:
+        assert settings.schema_registry
+        url = urlsplit(settings.schema_registry.get_secret_value())
+        self._login, _, host = url.netloc.rpartition("@")
+        self._url = f"{url.scheme}://{host}{url.path.rstrip('/')}"
+        self._known: dict[bytes, Any] = {}
+        self._look_up = lru_cache(maxsize=1024)(self._schema)
+
+    def parse(self, values: list[bytes]) -> list[Any]:
+        """For each value a record, `Many` or a `Reject`."""
+        return list(map(self._read, values))
+
+    def _read(self, value: bytes) -> Any:
+        if len(value) < 5 or value[0]:
+            return Reject("malformed", "the message does not start with a zero byte and a schema id")
+        if (schema := self._known.get(value[:5])) is None:
+            # An id that is unknown now may be given out later, so that answer is only kept for a while.
+            schema = self._look_up(int.from_bytes(value[1:5]), time.monotonic() // _RECHECK_SECONDS)
+            if isinstance(schema, Reject):
+                return schema
+            self._known[value[:5]] = schema
+        body = BytesIO(value[5:])
+        try:
+            record = fastavro.schemaless_reader(body, schema)
+        except Exception as error:  # fastavro has no exception of its own for damaged data.
+            return Reject("malformed", f"the message does not fit its schema ({type(error).__name__})")
+        return Reject("malformed", "the message is longer than its schema") if body.read(1) else records_of(record)
+
+    def _schema(self, number: int, _period: float) -> Any:
+        entry = self._get(f"schemas/ids/{number}")
+        if entry is None or entry.get("schemaType", "AVRO") != "AVRO":
+            return Reject("unknown_schema", f"the registry has no Avro schema {number}")
+        named: dict[str, Any] = {}
+        try:
+            schema = self._parse_schema(entry, named, set())
+            _least_bytes(schema, named, 0)
+        except limits.Exceeded as error:
+            return error.reject
+        except (ValueError, KeyError, TypeError, fastavro.schema.SchemaParseException):
+            return Reject("unknown_schema", f"schema {number} is not valid Avro")
+        return schema
+
+    def _parse_schema(self, entry: Any, named: dict[str, Any], seen: set[str]) -> Any:
+        for reference in entry.get("references") or []:
+            path = f"subjects/{quote(reference['subject'], safe='')}/versions/{int(reference['version'])}"
+            if path not in seen:
+                seen.add(path)
+                self._parse_schema(self._get(path) or {}, named, seen)
+        return fastavro.parse_schema(json.loads(entry["schema"]), named)
+
+    def _get(self, path: str) -> Any:
+        """The registry's answer; None if it has no such schema. No other failure may cost a record."""
+        request = Request(f"{self._url}/{path}")
+        if self._login:
+            login = base64.b64encode(unquote(self._login).encode()).decode()
+            request.add_unredirected_header("Authorization", f"Basic {login}")
+        try:
+            try:
+                with urlopen(request, timeout=_TIMEOUT_SECONDS) as response:
+                    entry = json.loads(response.read(limits.MESSAGE_BYTES))
+            except HTTPError as error:
+                # A proxy or a wrong URL answers 404 too, but without the registry's own code.
+                if error.code == 404 and str(_NO_SUCH_SCHEMA).encode() in error.read(1024):
+                    return None
+                raise
+            if not isinstance(entry, dict) or "schema" not in entry:
+                raise ValueError("its answer holds no schema")
+        except (OSError, ValueError, HTTPException) as error:
+            raise ServiceError(f"cannot read from the Schema Registry at {self._url}: {error}") from None
+        return entry
+
+
+def _least_bytes(schema: Any, named: dict[str, Any], depth: int) -> int:
+    """Zero for a type that takes no bytes. Refuses schemas by which a short message can ask for unbounded work."""
+    if isinstance(schema, list):
+        return 1 + sum(_least_bytes(branch, named, depth) for branch in schema)
+    if isinstance(schema, str):
+        return _least_bytes(named[schema], named, depth) if schema in named else int(schema != "null")
+    kind = schema["type"]
+    if kind not in ("record", "error", "array", "map"):
+        return int(schema.get("size", kind != "null"))
+    if depth >= limits.DEPTH:
+        raise limits.Exceeded(limits.TOO_DEEP)
+    if kind in ("record", "error"):
+        return sum(_least_bytes(field["type"], named, depth + 1) for field in schema["fields"])
+    if not _least_bytes(schema["items" if kind == "array" else "values"], named, depth + 1):
+        raise ValueError("items that take no bytes")
+    return 1

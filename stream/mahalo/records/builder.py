@@ -1,0 +1,188 @@
+"""Nested records in, one batch out. Every format ends here, so that the same data means the same in each.
+
+The work goes field by field, not record by record: a field's cells are nearly always of one type, and then one call
+converts them all.
+"""
+
+import math
+from itertools import chain, compress, repeat
+from operator import is_
+from types import NoneType
+from typing import Any
+
+import numpy as np
+from msgspec import Struct
+from msgspec.structs import astuple
+
+from mahalo.arrays import Flags, Floats, Ints
+from mahalo.config.input import InputSettings
+from mahalo.records import limits, times
+from mahalo.records.batch import NO_KEY, Batch, Names, Reject
+from mahalo.records.cells import NO_VALUE, numbers, packed, text, texts
+from mahalo.records.fields import Field, Plan, Selection, plan
+
+NESTED = (Struct, dict, list, np.ndarray)
+
+
+class Builder:
+    """Gathers the fields of `count` records. Raises `Exceeded` before records times fields would pass `room`."""
+
+    def __init__(self, settings: InputSettings, count: int, side: str | None = None, room: float = math.inf) -> None:
+        self.rows: Ints = np.arange(count)
+        self.words: dict[str, str] = {}
+        """For each feature that had text in place of a number, an example."""
+        self._settings, self._side, self._room = settings, side, room
+        self._selection = Selection.of(settings, side)
+        self._names: set[str] = set()
+        self._blocks: list[tuple[tuple[str, ...], Ints, Floats]] = []
+        self._roles: dict[str, list[Any]] = {}
+
+    def plan(self, names: tuple[object, ...] | range, prefix: str = "") -> Plan:
+        planned = plan(self._selection, prefix, names)
+        self._names |= planned.names
+        if len(self._names) > limits.FIELDS:
+            raise limits.Exceeded(limits.TOO_MANY_FIELDS)
+        if len(self._names) * len(self.rows) > self._room:
+            raise limits.Exceeded(limits.TOO_MANY_CELLS)
+        return planned
+
+    def add_records(self, records: list[Any]) -> None:
+        """One object or array for each row; anything else leaves its row empty."""
+        self._open_nested("", self.rows, records, set(map(type, records)), 1)
+
+    def add_matrix(self, planned: Plan, rows: Ints, matrix: Floats) -> None:
+        """Fields that are numbers already."""
+        for column in planned.roles:
+            self._keep(planned.fields[column].name, rows, matrix[:, column].tolist())
+        self._add_block(planned, rows, matrix)
+
+    def add_numbers(self, feature: str, rows: Ints, values: Floats) -> None:
+        self._blocks.append(((feature,), rows, values[:, None]))
+
+    def add_cells(self, field: Field, rows: Ints, cells: list[Any], depth: int = 1) -> None:
+        """One field of these rows, whatever it holds."""
+        values = packed(cells)
+        if values is None:
+            kinds = set(map(type, cells))
+            if self._open_nested(f"{field.name}.", rows, cells, kinds, depth + 1):
+                cells = [None if isinstance(cell, NESTED) else cell for cell in cells]
+            if field.feature and kinds != {NoneType}:
+                values = numbers(cells)
+                if str in kinds:
+                    self._note_words(field.feature, cells, values)
+        if field.has_role:
+            self._keep(field.name, rows, cells)
+        elif field.feature and values is not None:
+            self.add_numbers(field.feature, rows, values)
+
+    def _open_nested(self, prefix: str, rows: Ints, cells: list[Any], kinds: set[type], depth: int) -> bool:
+        nested = [kind for kind in kinds if issubclass(kind, NESTED)]
+        if nested and depth > limits.DEPTH:
+            raise limits.Exceeded(limits.TOO_DEEP)
+        for kind in nested:
+            chosen = list(map(is_, map(type, cells), repeat(kind)))
+            self._open(prefix, rows[np.frombuffer(bytes(chosen), bool)], list(compress(cells, chosen)), depth)
+        return bool(nested)
+
+    def _open(self, prefix: str, rows: Ints, items: list[Any], depth: int) -> None:
+        """Add the fields of objects or arrays of one type."""
+        parts: Any
+        if isinstance(items[0], Struct):
+            planned, parts = self.plan(items[0].__struct_encode_fields__, prefix), map(astuple, items)
+        elif isinstance(items[0], dict):
+            shapes = dict.fromkeys(map(tuple, items))
+            blank = dict.fromkeys(chain.from_iterable(shapes), math.nan)
+            planned = self.plan(tuple(blank), prefix)
+            parts = map(dict.values, items if len(shapes) == 1 else map(blank.__or__, items))
+        else:
+            lengths = set(map(len, items))
+            planned, filler = self.plan(range(max(lengths)), prefix), [math.nan] * max(lengths)
+            parts = items if len(lengths) == 1 else ([*item, *filler[len(item) :]] for item in items)
+        cells, width = list(chain.from_iterable(parts)), len(planned.fields)
+        values = None if planned.roles else packed(cells)
+        if values is not None:
+            self._add_block(planned, rows, values.reshape(len(rows), width))
+        else:
+            for column, field in enumerate(planned.fields):
+                if field.needed:
+                    self.add_cells(field, rows, cells[column::width], depth)
+
+    def _add_block(self, planned: Plan, rows: Ints, matrix: Floats) -> None:
+        whole = len(planned.columns) == len(planned.fields)
+        self._blocks.append((planned.features, rows, matrix if whole else matrix[:, planned.columns]))
+
+    def _keep(self, name: str, rows: Ints, cells: list[Any]) -> None:
+        if name not in self._roles and len(rows) == len(self.rows):
+            self._roles[name] = cells
+            return
+        kept = self._roles.setdefault(name, [None] * len(self.rows))
+        for row, cell in zip(rows.tolist(), cells, strict=True):
+            # A record may spell one name twice, as "a.b" and nested. Which one wins must not depend on the batch.
+            kept[row] = cell if kept[row] is None else max(kept[row], cell, key=text)
+
+    def _note_words(self, feature: str, cells: list[Any], values: Floats) -> None:
+        words = (cell for cell in compress(cells, np.isnan(values).tobytes()) if isinstance(cell, str))
+        if word := next((word for word in words if word.strip().lower() not in NO_VALUE), None):
+            self.words[feature] = word[:40]
+
+    def finish(self, offsets: Ints, keys: Names | None = None, stamps: Floats | None = None) -> Batch:
+        """The batch. `keys` and `stamps` stand in where the settings name no field for them."""
+        settings, count = self._settings, len(self.rows)
+        rejects: dict[int, Reject] = {}
+        if settings.key:
+            keys = texts(self._role(settings.key))
+            if NO_KEY in keys.names:
+                keyless = keys.codes == keys.names.index(NO_KEY)
+                _reject(rejects, keyless, Reject("bad_key", f"the record has no {settings.key}"))
+        keys = _bounded(keys or Names.same(NO_KEY, count), rejects, limits.LONG_KEY)
+        modes = _bounded(texts(self._role(settings.mode)), rejects, limits.LONG_MODE) if settings.mode else None
+        stamps = np.full(count, np.nan) if stamps is None else stamps
+        if settings.time:
+            cells, sent = self._role(settings.time), stamps
+            stamps = times.seconds(cells, settings.day_first)
+            for row in np.flatnonzero(np.isnan(stamps)).tolist():
+                rejects.setdefault(row, Reject("bad_time", times.complaint(settings, cells[row])))
+            early = stamps > sent + limits.FUTURE_SECONDS
+            _reject(rejects, early, limits.FUTURE)
+            stamps[early] = np.nan
+        features, values = self._matrix()
+        if len(features) > limits.FEATURES:
+            wide = (~np.isnan(values)).sum(axis=1) > limits.FEATURES
+            _reject(rejects, wide, limits.TOO_MANY_FEATURES)
+        if rejects:
+            values[list(rejects)] = np.nan
+        if not (used := ~np.isnan(values).all(axis=0)).all():
+            features, values = tuple(compress(features, used)), values.compress(used, axis=1)
+        side = texts(self._role(self._side)) if self._side else None
+        return Batch(features, values, keys, stamps, offsets, modes, rejects, side)
+
+    def _role(self, name: str) -> list[Any]:
+        return self._roles.get(name) or [None] * len(self.rows)
+
+    def _matrix(self) -> tuple[tuple[str, ...], Floats]:
+        features = tuple(dict.fromkeys(chain.from_iterable(names for names, _, _ in self._blocks)))
+        values, filled = np.full((len(self.rows), len(features)), np.nan), 0
+        column_of = dict(zip(features, range(len(features)), strict=True))
+        for names, rows, block in self._blocks:
+            if names == features[filled : filled + len(names)]:
+                values[slice(None) if len(rows) == len(values) else rows, filled : filled + len(names)] = block
+                filled += len(names)
+            else:
+                columns = [column_of[name] for name in names]
+                place = np.ix_(rows, columns)
+                values[place], filled = np.fmax(values[place], block), max(filled, max(columns) + 1)
+        return features, values
+
+
+def _reject(rejects: dict[int, Reject], chosen: Flags, reject: Reject) -> None:
+    for row in np.flatnonzero(chosen).tolist():
+        rejects.setdefault(row, reject)
+
+
+def _bounded(column: Names, rejects: dict[int, Reject], reject: Reject) -> Names:
+    """The column without its overlong names, whose rows are rejected."""
+    if max(map(len, column.names), default=0) <= limits.NAME_LENGTH:
+        return column
+    long = np.array([len(name) > limits.NAME_LENGTH for name in column.names])
+    _reject(rejects, long[column.codes], reject)
+    return texts([NO_KEY if long[code] else column.names[code] for code in column.codes])

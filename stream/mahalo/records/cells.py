@@ -1,0 +1,84 @@
+"""What one value means as a number or as text, whichever format it came from."""
+
+import math
+import re
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from mahalo.arrays import Floats
+from mahalo.records.batch import Names
+
+NO_VALUE = frozenset({"", "-", "--", "?", "na", "n/a", "#n/a", "<na>", "nan", "nat", "none", "null"})
+_TRUTH = {"true": 1.0, "false": 0.0}
+_NUMBER = re.compile(r"[+-]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:e[+-]?\d+)?|inf|infinity)", re.ASCII)
+_HEX_ID = re.compile(r"\d{2,}e\d+|\de\d{4,}")
+HUGE = 1e30
+
+
+def number(cell: Any) -> float:
+    """A number, a boolean, or text that spells one. Anything else is NaN.
+
+    >>> number(" 1.5"), number("TRUE"), number("12%"), number("n/a")
+    (1.5, 1.0, 12.0, nan)
+    """
+    if isinstance(cell, str):
+        word = cell.lower().replace("\N{MINUS SIGN}", "-").strip().removesuffix("%").rstrip()
+        if not _NUMBER.fullmatch(word):
+            return _TRUTH.get(word, math.nan)
+        # One hexadecimal id in a hundred looks like 482e9173, which must not get its record rejected.
+        return math.nan if float(word) > HUGE and _HEX_ID.fullmatch(word) else float(word)
+    try:
+        return math.nan if isinstance(cell, bytes) else float(cell)
+    except OverflowError:
+        return math.inf
+    except (TypeError, ValueError):
+        return math.nan
+
+
+def packed(cells: Sequence[Any]) -> Floats | None:
+    """The cells as an array if all of them are numbers already, as most are."""
+    values = np.empty(len(cells))
+    try:
+        struct.Struct(f"{len(cells)}d").pack_into(values.data, 0, *cells)
+    except (struct.error, OverflowError):
+        return None
+    return values
+
+
+def numbers(cells: Sequence[Any]) -> Floats:
+    """`number` of each cell. Cells must be hashable."""
+    values = packed([math.nan if cell is None else cell for cell in cells])
+    if values is None:
+        meaning = {cell: number(cell) for cell in set(cells)}
+        values = np.fromiter(map(meaning.__getitem__, cells), np.float64, len(cells))
+    return values
+
+
+def text(cell: Any) -> str:
+    """A key, mode or label as it is spelled in results; empty if there is none.
+
+    >>> text(" web-1 "), text(7.0), text(True), text(b"\\xff"), text(None)
+    ('web-1', '7', 'true', '0xff', '')
+    """
+    match cell:
+        case str():
+            return cell.strip()
+        case bool():
+            return str(cell).lower()
+        case float():
+            return "" if math.isnan(cell) else str(int(cell) if cell.is_integer() else cell)
+        case bytes():
+            decoded = cell.decode(errors="surrogateescape")
+            return decoded.strip() if decoded.isprintable() else f"0x{cell.hex()}"
+    return "" if cell is None else str(cell)
+
+
+def texts(cells: Sequence[Any]) -> Names:
+    """`text` of each cell."""
+    # Equal values of different types, such as 1 and true, are spelled differently.
+    distinct = Names.of(cells if len(set(map(type, cells))) == 1 else list(map(text, cells)))
+    spelled = Names.of(list(map(text, distinct.names)))
+    return Names(spelled.names, spelled.codes[distinct.codes])

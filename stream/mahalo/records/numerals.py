@@ -1,0 +1,56 @@
+"""Numbers as spreadsheets write them: 1.234,5 or 1,234.5 or 1 234,5."""
+
+from collections import Counter
+
+import polars as pl
+
+from mahalo.errors import UserError
+
+_SAMPLE = 1000
+_SPACES = " '\u2019\u00a0\u202f"
+_GROUPING = {".": f"[,{_SPACES}]", ",": f"[.{_SPACES}]"}
+NUMBER = {
+    mark: rf"^ *[-+{chr(0x2212)}]?([1-9]\d{{0,2}}({group}\d{{3}})+|\d+)([{mark}]\d+)?([eE][-+]?\d+)? *%? *$"
+    for mark, group in _GROUPING.items()
+}
+"""What a number looks like under each decimal mark."""
+
+
+class Numerals:
+    """Respells the numbers of one file plainly. Only those like 1,234 depend on which mark is the decimal one."""
+
+    def __init__(self, columns: list[str], separator: str, decimal: str | None) -> None:
+        self._columns, self._separator, self._decimal = columns, separator, decimal
+        self._votes: Counter[str] = Counter()
+        """By column: cells that only a decimal comma explains, less those that only a point does."""
+
+    def plain(self, frame: pl.DataFrame) -> pl.DataFrame:
+        columns = [frame[name] for name in self._columns]
+        local = {column.name for column in columns if _has_local_numbers(column)}
+        if not local and not self._decimal and self._votes.total() <= 0:
+            return frame
+        for column in columns:
+            sample = column.gather_every(1 + len(column) // _SAMPLE)
+            comma, point = (int(sample.str.contains(NUMBER[mark]).sum()) for mark in ",.")
+            self._votes[column.name] += comma - point
+        return frame.with_columns(self._respelled(column, column.name in local) for column in columns)
+
+    def _respelled(self, column: pl.Series, local: bool) -> pl.Series:
+        votes = self._votes[column.name] or self._votes.total()
+        mark = self._decimal or ("," if votes > 0 or (votes == 0 and self._separator == ";") else ".")
+        if mark == "." and not local:
+            return column
+        if not votes and not self._decimal and self._separator != ";":
+            for cell in column.filter(column.str.contains(r"^[-+ ]*[1-9]\d{0,2},\d{3} *$")).head(1):
+                raise UserError(f'{cell} in {column.name} can be read in two ways; set input.decimal to "," or "."')
+        grouped = column.str.contains(_GROUPING[mark])
+        if grouped.any():
+            rows = grouped.arg_true()
+            rows = rows.filter(column.gather(rows).str.contains(NUMBER[mark]))
+            column = column.clone().scatter(rows, column.gather(rows).str.replace_all(_GROUPING[mark], ""))
+        return column.str.replace(",", ".", literal=True).zip_with(~column.str.starts_with("["), column)
+
+
+def _has_local_numbers(column: pl.Series) -> bool:
+    unread = column.filter(column.cast(pl.Float64, strict=False).is_null())
+    return bool(unread.filter(unread.str.contains(rf"\d[,.{_SPACES}]\d")).str.contains("|".join(NUMBER.values())).any())

@@ -1,0 +1,65 @@
+"""A batch and its result as rows, for files and for the results topic alike."""
+
+from io import BytesIO
+
+import numpy as np
+import polars as pl
+
+from mahalo.arrays import Ints
+from mahalo.model.result import STATUSES, Result
+from mahalo.records.batch import NO_KEY, Batch
+
+DEFAULT_TOP = 5
+
+
+def table(batch: Batch, result: Result, top: int = DEFAULT_TOP) -> pl.DataFrame:
+    """One row for each record, with null for what does not apply to it."""
+    keys = pl.Series([None if name == NO_KEY else name for name in batch.keys.names], dtype=pl.String)
+    micros = pl.Series(np.round(batch.times * 1e6), nan_to_null=True).cast(pl.Int64, strict=False)
+    rejected, rejects = np.fromiter(result.rejects, np.int64), result.rejects.values()
+    explained = np.flatnonzero(result.explained)
+    return pl.DataFrame(
+        {
+            "key": keys.gather(batch.keys.codes),
+            "time": micros.cast(pl.Datetime("us", "UTC")),
+            "status": pl.Series(STATUSES).gather(result.status_code),
+            "reason": _spread(pl.Series([reject.reason for reject in rejects], dtype=pl.String), rejected, len(batch)),
+            "detail": _spread(pl.Series([reject.detail for reject in rejects], dtype=pl.String), rejected, len(batch)),
+            "distance": pl.Series(result.distance, nan_to_null=True),
+            "score": pl.Series(result.score, nan_to_null=True),
+            "alarm": result.alarm,
+            "top_features": _spread(_top_features(result, explained, top), explained, len(batch)),
+        }
+    )
+
+
+def messages(
+    batch: Batch, result: Result, source: str, top: int = DEFAULT_TOP, rows: Ints | None = None
+) -> list[bytes]:
+    """The table's rows, or just `rows`, as JSON. Each has an `id`: `source@offset.index`, the index in its message."""
+    index = np.arange(len(batch)) - np.searchsorted(batch.offsets, batch.offsets)
+    ids = f"{source}@" + pl.Series(batch.offsets).cast(pl.String) + "." + pl.Series(index).cast(pl.String)
+    frame = table(batch, result, top).insert_column(0, ids.alias("id"))
+    return json_lines(frame if rows is None else frame[rows]).splitlines()
+
+
+def json_lines(frame: pl.DataFrame) -> bytes:
+    frame.write_ndjson(buffer := BytesIO())
+    return buffer.getvalue()
+
+
+def _top_features(result: Result, rows: Ints, top: int) -> pl.Series:
+    if not len(rows):
+        return pl.Series(dtype=pl.List(pl.String))
+    ranking = result.ranking(rows, top)
+    names = pl.Series([*result.features, None]).gather(ranking.ravel()).reshape(ranking.shape).arr.to_list()
+    return names.list.drop_nulls() if (ranking < 0).any() else names
+
+
+def _spread(column: pl.Series, rows: Ints, count: int) -> pl.Series:
+    """A column of `count` rows that has these values in `rows` and null in the others."""
+    if not len(rows):
+        return column.clear(count)
+    places = np.full(count, len(rows))
+    places[rows] = np.arange(len(rows))
+    return pl.concat([column, column.clear(1)]).gather(places)

@@ -1,0 +1,101 @@
+"""Polars frames into batches: the common ground of CSV, Parquet and the Python interface."""
+
+from collections.abc import Iterator, Mapping
+from difflib import get_close_matches
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from mahalo.config.input import InputSettings, matches
+from mahalo.errors import UserError
+from mahalo.records.builder import Builder
+from mahalo.records.cells import HUGE
+from mahalo.records.fields import Field
+from mahalo.records.json_parser import parse_plainly
+
+INDEX = "__index_level_0__"
+"""The column in which pandas saves an index that has no name."""
+
+
+def as_polars(frame: Any) -> pl.DataFrame:
+    """`pl.from_pandas` would need pyarrow, and refuses columns of mixed types."""
+    if isinstance(frame, pl.DataFrame):
+        return frame
+    columns = {str(name): _from_pandas(column) for name, column in frame.items()}
+    if len(columns) < len(frame.columns):
+        raise UserError("two columns have the same name")
+    return pl.DataFrame(columns)
+
+
+def _from_pandas(column: Any) -> pl.Series:
+    if column.dtype.kind == "M":
+        return pl.Series(column.to_numpy("datetime64[us]"))
+    if isinstance(column.dtype, np.dtype) and column.dtype.kind != "O":
+        return pl.Series(column.to_numpy())
+    return pl.Series(column.to_numpy(object, na_value=None).tolist(), dtype=pl.Object)
+
+
+def require_columns(schema: Mapping[str, Any], settings: InputSettings, side: str | None = None) -> None:
+    """Fail, naming the nearest column, if the settings name one that is not there."""
+    names = list(_names(schema))
+    arrays = tuple(f"{name}." for name, kind in schema.items() if kind.is_nested() or kind == pl.Object)
+    wanted = [settings.key, settings.time, settings.mode, settings.vector, side]
+    missing = [name for name in wanted if name and name not in names and not name.startswith(arrays)]
+    if settings.features and not arrays and not any(matches(name, settings.features) for name in names):
+        missing += settings.features
+    if missing:
+        nearest = get_close_matches(missing[0], names, 1)
+        hint = f"did you mean {nearest[0]!r}?" if nearest else f"the columns are {', '.join(names[:20])}"
+        raise UserError(f"there is no column {missing[0]!r}; {hint}")
+
+
+def _names(schema: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
+    for name, kind in schema.items():
+        yield prefix + name
+        if isinstance(kind, pl.Struct):
+            yield from _names(kind.to_schema(), f"{prefix}{name}.")
+
+
+def add_frame(builder: Builder, frame: pl.DataFrame, prefix: str = "") -> None:
+    for field, column in zip(builder.plan(tuple(frame.columns), prefix).fields, frame, strict=True):
+        if field.needed and (field.has_role or field.name != INDEX):
+            _add_column(builder, field, column)
+
+
+def _add_column(builder: Builder, field: Field, column: pl.Series) -> None:
+    kind, rows = column.dtype, builder.rows
+    if isinstance(kind, pl.Categorical | pl.Enum):
+        column = column.cast(kind := pl.String())
+    elif isinstance(kind, pl.Duration):
+        column = column.dt.total_microseconds() / 1e6
+    if isinstance(kind, pl.Struct):
+        add_frame(builder, column.struct.unnest(), f"{field.name}.")
+    elif isinstance(kind, pl.Datetime | pl.Date):
+        if field.has_role:
+            builder.add_cells(field, rows, (column.dt.epoch("us").to_numpy() / 1e6).tolist())
+    elif kind == pl.String and not field.has_role:
+        _add_text(builder, field, column)
+    elif field.feature and (column.dtype.is_numeric() or kind == pl.Boolean):
+        builder.add_numbers(field.feature, rows, column.cast(pl.Float64).to_numpy())
+    else:
+        builder.add_cells(field, rows, column.to_list())
+
+
+def _add_text(builder: Builder, field: Field, column: pl.Series) -> None:
+    """Polars reads the plain numbers, and the builder whatever is left."""
+    values = column.cast(pl.Float64, strict=False).to_numpy(writable=True)
+    left = ~(np.abs(values) <= HUGE)
+    if left.any() and (rows := np.flatnonzero(left & column.is_not_null().to_numpy())).size:
+        rest = column.gather(rows)
+        cells = rest.to_list()
+        for index in rest.str.starts_with("[").arg_true():  # An array, as it is written into a CSV cell.
+            array = parse_plainly(cells[index].encode())
+            cells[index] = array if type(array) is list else cells[index]
+        values[rows] = np.nan
+    else:
+        cells = []
+    if field.feature:
+        builder.add_numbers(field.feature, builder.rows, values)
+    if cells:
+        builder.add_cells(field, rows, cells)

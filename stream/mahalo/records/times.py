@@ -1,0 +1,97 @@
+"""Times as people and programs write them, in Unix seconds."""
+
+import math
+import re
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from datetime import UTC, date, datetime
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from mahalo.arrays import Floats
+from mahalo.config.input import InputSettings
+from mahalo.records.cells import number, packed, text
+
+_YEAR_1, _YEAR_10000 = -62135596800, 253402300800
+DAY_AND_MONTH = re.compile(r"^\s*(\d\d?)[/-](\d\d?)[/-]\d\d")
+_CLOCK = re.compile(r":([0-5]\d)(?::([0-5]\d(?:[.,]\d+)?))?")
+
+
+def seconds(cells: Sequence[Any] | Floats, day_first: bool | None = None) -> Floats:
+    """Each cell to the microsecond, or NaN if it is no time. A time without a zone is UTC.
+
+    >>> seconds([1700000000, 1700000000500, "2023-11-14T23:13:20+01:00", "14.11.2023 22:13:20"]).tolist()
+    [1700000000.0, 1700000000.5, 1700000000.0, 1700000000.0]
+    """
+    values = cells.astype(np.float64) if isinstance(cells, np.ndarray) else packed(cells)
+    if values is None:
+        meaning = {cell: _read(cell, day_first) for cell in set(cells)}
+        values = np.fromiter(map(meaning.__getitem__, cells), np.float64, len(cells))
+    # 1e11 is the year 5138 in seconds and 1973 in milliseconds, so the size tells the unit.
+    to_micros = np.array([1e6, 1e3, 1, 1e-3])[np.searchsorted([1e11, 1e14, 1e17], np.abs(values), "right")]
+    values = np.round(values * to_micros) / 1e6
+    return np.where((values >= _YEAR_1) & (values < _YEAR_10000), values, np.nan)
+
+
+def day_comes_first(cells: Iterable[Any]) -> bool | None:
+    """What dates such as 13/02/2026 say about their order; None if they do not settle it."""
+    dates = [match for cell in cells if isinstance(cell, str) and (match := DAY_AND_MONTH.match(cell))]
+    first, second = (any(int(match[part]) > 12 for match in dates) for part in (1, 2))
+    return first if first != second else None
+
+
+def complaint(settings: InputSettings, cell: Any) -> str:
+    """Why the cell is no time."""
+    if not text(cell):
+        return f"the record has no {settings.time}"
+    if is_ambiguous(cell, settings.day_first):
+        return f"{settings.time} {cell[:40]!r} may start with the day or the month; set input.day_first"
+    return f"{settings.time} {text(cell)[:40]!r} is not a time; write it like 2026-01-31T12:00:00Z or as Unix time"
+
+
+def is_ambiguous(cell: Any, day_first: bool | None) -> bool:
+    return day_first is None and isinstance(cell, str) and bool(DAY_AND_MONTH.match(cell))
+
+
+def _read(cell: Any, day_first: bool | None) -> float:
+    if isinstance(cell, date):
+        cell = cell.isoformat()
+    if not isinstance(cell, str) or len(cell) > 64:
+        return number(cell)
+    if cell[4:5] == "-":
+        with suppress(ValueError):
+            return _unix(datetime.fromisoformat(cell))
+    if not math.isnan(epoch := number(cell.replace(",", "."))) or is_ambiguous(cell, day_first):
+        return epoch
+    # dateutil is slow, so it is asked once for each hour.
+    clock = _CLOCK.search(cell)
+    within = 60 * int(clock[1]) + float((clock[2] or "0").replace(",", ".")) if clock else 0
+    return _spelled(_CLOCK.sub(":00", cell, count=1).strip(), day_first is not False) + within
+
+
+@lru_cache(maxsize=1024)
+def _spelled(cell: str, day_first: bool) -> float:
+    from dateutil import parser
+
+    day_first = day_first and not cell[:4].isdigit()
+    try:
+        # Parts that the text lacks come from the default. If two defaults give two results, it is no full date.
+        one, other = (
+            _unix(parser.parse(cell, default=datetime(year, month, month), dayfirst=day_first, tzinfos=_zone))
+            for year, month in ((2000, 1), (2004, 3))
+        )
+    except (ValueError, ArithmeticError):
+        return math.nan
+    return one if one == other else math.nan
+
+
+def _zone(name: str | None, offset: int | None) -> Any:
+    if name and offset is None:
+        raise ValueError("an abbreviation such as CST names several zones")
+    return offset
+
+
+def _unix(moment: datetime) -> float:
+    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
