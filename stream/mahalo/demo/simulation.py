@@ -38,7 +38,7 @@ DISK = Fault("disk degraded", 25, {"disk.await_ms": 2.6, "cpu.iowait": 2.2, "htt
 LEAK = Fault("memory leak", 40, {"mem.used_gb": 1.3}, ramp=40)
 # A busy processor and little traffic are both ordinary. Together they are not.
 SPIN = Fault("runaway worker", 25, {"cpu.percent": 1.35}, load=(-1.2, -0.6))
-RELEASE = Fault("new release", 600, {"mem.used_gb": 1.12, "http.latency_ms": 0.65})
+RELEASE = Fault("new release", 600, {"net.mbps": 0.5, "http.latency_ms": 0.6})
 
 CYCLE = 300
 SCRIPT = {10: SPIN, 70: LEAK, 130: DISK, 180: SPIN, 240: RELEASE, 292: DISK}

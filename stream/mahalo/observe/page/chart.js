@@ -1,24 +1,34 @@
-import { clock, html, keyName, number, svg } from "./dom.js";
+import { clock, html, keyName, number, sameKey, svg } from "./dom.js";
 
 const [HEIGHT, LEFT, RIGHT, TOP, BOTTOM] = [208, 38, 6, 18, 22];
-const LONGEST_GAP = 30;
+const SHORTEST_RUN = 3;
 
 // Scores run from 0 to hundreds and the threshold is near 3, so the axis is logarithmic.
 export const scale = (score) => Math.log1p(Math.max(score, 0));
 
-// Splits each second's highest scores into a line for each key with an incident, and the highest of the rest.
+// A key's points in unbroken runs. A run ends where the key is away for longer than its usual gap explains.
+function runs(points) {
+  const gaps = points.slice(1).map((point, index) => point.time - points[index].time);
+  const usual = [...gaps].sort((a, b) => a - b)[(gaps.length - 1) >> 1];
+  const starts = [...points.keys()].filter((index) => !(gaps[index - 1] <= 3 * usual));
+  return starts.map((start, index) => points.slice(start, starts[index + 1]));
+}
+
+// Splits each second's highest scores into lines for keys with an incident, open ones first, and the highest of the rest.
 function series({ seconds, threshold, worst, recent }) {
-  const id = ({ source, key }) => JSON.stringify([source, key]);
-  const incidents = [...[...recent].reverse(), ...worst].filter((incident) => incident.kind === "anomaly");
-  const lines = new Map(incidents.map((incident) => [id(incident), { incident, points: [] }]));
-  const rest = [];
-  for (const { time, top } of seconds) {
-    const points = top.filter(({ score }) => score !== null).map((point) => ({ time, ...point }));
-    const lined = points.filter((point) => lines.has(id(point)) && point.score > threshold);
-    for (const point of lined) lines.get(id(point)).points.push(point);
-    rest.push(...points.filter((point) => !lined.includes(point)).slice(0, 1));
-  }
-  return { rest, lines: [...lines.values()].filter(({ points }) => points.length) };
+  const bySecond = seconds.map(({ time, top }) => top.filter(({ score }) => score !== null).map((it) => ({ time, ...it })));
+  const alarms = bySecond.flat().filter(({ score }) => score > threshold);
+  const incidents = [...worst, ...recent].filter(({ kind }) => kind === "anomaly");
+  const lines = incidents
+    .filter((incident) => incidents.find(sameKey(incident)) === incident)
+    .flatMap((incident) =>
+      runs(alarms.filter(sameKey(incident)))
+        .map((points, index, all) => ({ points, open: !incident.resolution && index === all.length - 1 }))
+        .filter(({ points, open }) => open || points.length >= SHORTEST_RUN)
+        .map(({ points, open }) => ({ points, kind: open ? incident.severity : "resolved" })),
+    );
+  const lined = new Set(lines.flatMap(({ points }) => points));
+  return { lines, rest: bySecond.flatMap((points) => points.find((point) => !lined.has(point)) ?? []) };
 }
 
 export function chart(status, width) {
@@ -41,16 +51,16 @@ export function chart(status, width) {
   };
 
   const labels = [];
-  const line = ({ incident, points }) => {
-    const move = (point, index) => (point.time - points[index - 1]?.time <= LONGEST_GAP ? "L" : "M");
-    const path = points.map((point, index) => `${move(point, index)}${x(point.time)} ${y(point.score)} h0`).join(" ");
-    const [last, name] = [points.at(-1), keyName(incident).slice(0, 24)];
-    const at = { x: Math.max(x(last.time), LEFT + 7 * name.length), y: y(last.score) - 7 };
+  const line = ({ points, kind }) => {
+    const path = `M${points.map((point) => `${x(point.time)} ${y(point.score)}`).join(" L")}`;
+    const [last, name] = [points.at(-1), keyName(points[0]).slice(0, 24)];
+    const beneath = points.filter(({ time }) => x(time) > x(last.time) - 7 * name.length);
+    const at = { x: Math.max(x(last.time), LEFT + 7 * name.length), y: Math.min(...beneath.map(({ score }) => y(score))) - 6 };
     const free = labels.every((label) => Math.abs(label.x - at.x) > 8 * name.length || Math.abs(label.y - at.y) > 12);
     if (free) labels.push(at);
     return svg(
       "g",
-      { class: incident.resolution ? "resolved" : incident.severity },
+      { class: kind },
       title(last),
       svg("path", { d: path }),
       svg("circle", { cx: x(last.time), cy: y(last.score), r: 3 }),
@@ -74,7 +84,7 @@ export function chart(status, width) {
     svg("g", {}, rest.map(bar)),
     rule(threshold, "threshold"),
     svg("text", { x: LEFT + 4, y: y(threshold) - 5 }, "threshold"),
-    // Open incidents come last in `lines`. They choose their labels first, and are drawn on top.
-    lines.reverse().map(line).reverse(),
+    // Open incidents choose their labels first, and are drawn on top.
+    lines.map(line).reverse(),
   );
 }

@@ -40,6 +40,7 @@ export const percent = (share) => `${Number((100 * share).toPrecision(2))}%`;
 export const clock = (time) => new Date(1000 * time).toLocaleTimeString("en-GB");
 export const day = (time) => new Date(1000 * time).toLocaleDateString("en-GB", { day: "numeric", month: "long" });
 export const keyName = (stream) => stream.key || stream.source;
+export const sameKey = (one) => (other) => one.key === other.key && one.source === other.source;
 
 export function number(value, digits = 3) {
   if (value === null) return "off the scale";

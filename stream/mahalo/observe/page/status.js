@@ -1,5 +1,5 @@
 import { chart, scale } from "./chart.js";
-import { clock, count, fill, html, keyName, number, percent } from "./dom.js";
+import { clock, count, fill, html, keyName, number, percent, sameKey } from "./dom.js";
 import { openCard, resolvedRow } from "./incidents.js";
 
 const part = (id) => document.getElementById(id);
@@ -29,12 +29,12 @@ function tiles({ now, seconds, keys, records, alarms, open, opened, warmup_progr
   ];
 }
 
-function leaders({ top, threshold }) {
+function leaders({ top, threshold, worst }) {
   if (!top.length) return empty("None scored in the last minute.");
   const max = scale(Math.max(top[0].score, 3 * threshold));
   const row = (stream) => html(
     "tr",
-    { class: stream.score > threshold ? "alarm" : "calm" },
+    { class: worst.find(sameKey(stream))?.severity ?? "calm" },
     html("th", { scope: "row", title: keyName(stream) }, keyName(stream)),
     html("td", {}, html("progress", { value: scale(stream.score), max })),
     html("td", {}, number(stream.score)),
