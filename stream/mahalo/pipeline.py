@@ -60,7 +60,7 @@ class Pipeline:
         """Carry out an operator's command, or end a key's stay. Returns the incident that this resolves, if any."""
         self.roster.changed.add(key)
         if action in ("reset", "expire"):
-            self.roster.remove([key])
+            self.roster.seen.pop(key, None)
             self.models.reset(key)
         elif action != "move" and key in self.models:
             getattr(self.models, action)(key)
@@ -73,7 +73,7 @@ class Pipeline:
         self.tracker.configure(config)
 
     def base(self, offset: int, serial: int = 0) -> Base:
-        return Base.of(self.config, roster=self.roster.export(), clock=self.roster.clock, offset=offset, serial=serial)
+        return Base.of(self.config, roster=dict(self.roster.seen), clock=self.roster.clock, offset=offset, serial=serial)
 
     def export(self, key: str, offset: int = 0, serial: int = 0) -> Key:
         return Key(key, Model.of(self.models.export(key)), self.tracker.export(key), offset, serial)

@@ -37,6 +37,8 @@ class KafkaSettings(Section):
     """A PEM client certificate."""
     key_file: Path | None = None
     """Its private key, unless `cert_file` holds that too."""
+    give_up_after: Annotated[Duration, Field(ge=1)] = 120
+    """When reading, joining or storing is stuck this long, the process exits with 1. `/healthz` fails at half of it."""
     client: dict[str, Any] = Field({}, repr=False)
     """Further kafka-python settings, such as `session_timeout_ms`. Each goes to the clients that know it."""
 

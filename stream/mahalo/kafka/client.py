@@ -1,6 +1,7 @@
 """Clients made from settings, and topics. What goes wrong is raised as a message that names the cause."""
 
 import logging
+import re
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -30,6 +31,10 @@ _RESERVED = {
     *("transactional_id", "enable_idempotence", "acks"),
     *("key_serializer", "value_serializer", "key_deserializer", "value_deserializer"),
 }
+
+
+class Denied(ServiceError):
+    """A permission is missing, so trying again will not help."""
 
 
 def group(config: Config) -> str:
@@ -72,9 +77,9 @@ def explained(task: str) -> Iterator[None]:
     try:
         yield
     except errors.KafkaError as error:
-        name = type(error).__name__
-        cause = f"permission denied ({name})" if "Authorization" in name else str(error)[:300]
-        raise ServiceError(f"cannot {task}: {cause}") from error
+        if refusal := re.search(r"\w+AuthorizationFailed", f"{type(error).__name__} {error}"):
+            raise Denied(f"cannot {task}: permission denied ({refusal[0]})") from error
+        raise ServiceError(f"cannot {task}: {str(error)[:300]}") from error
 
 
 def partitions(cluster: KafkaAdminClient, topic: str) -> list[TopicPartition]:

@@ -46,7 +46,7 @@ def stored_pipeline(
             with explained(folder):
                 base, keys = archive.read(path)
                 base.check(config)
-                pipeline.roster.restore(base)
+                pipeline.roster.seen = base.roster
                 pipeline.start = pipeline.end = base.offset
                 for key in keys:
                     pipeline.restore(key)

@@ -67,7 +67,7 @@ class Base(msgspec.Struct):
 
     settings: Settings
     lasting: Settings
-    roster: dict[str, tuple[float, float]] = {}
+    roster: dict[str, float] = {}
     clock: float = 0.0
     offset: int = 0
     serial: int = 0

@@ -1,0 +1,40 @@
+"""`mahalo run`"""
+
+from typing import TYPE_CHECKING
+
+import click
+
+from mahalo.cli.options import KAFKA_FLAGS, RECORD_FLAGS, configured
+
+if TYPE_CHECKING:
+    from mahalo.config import Config
+
+
+@click.command()
+@configured(*KAFKA_FLAGS, "port", *RECORD_FLAGS)
+@click.option("--relearn", is_flag=True, help="Discard stored state that is damaged or does not fit the config.")
+def run(config: "Config", relearn: bool) -> None:
+    """Watch a Kafka topic: score its records, serve metrics and send alerts."""
+    import gc
+    import logging
+    import signal
+    import threading
+
+    from mahalo.kafka import service
+    from mahalo.observe.monitor import Monitor
+    from mahalo.observe.server import serve
+
+    stop, monitor = threading.Event(), Monitor(config)
+
+    def ask_to_stop(number: int, _: object) -> None:
+        signal.signal(number, signal.SIG_DFL)  # A second signal ends the process at once, which is safe too.
+        stop.set()
+
+    for number in signal.SIGTERM, signal.SIGINT:
+        signal.signal(number, ask_to_stop)
+    # A poll makes thousands of short-lived objects. By default, each few hundred would start a collection.
+    gc.freeze()
+    gc.set_threshold(50_000)
+    with serve(monitor) as url:
+        logging.getLogger(__name__).info("status page and /metrics at %s", url)
+        service.run(config, monitor, stop=stop, relearn=relearn)

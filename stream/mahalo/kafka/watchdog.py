@@ -1,0 +1,43 @@
+"""Ends the process when something that must finish does not. Some of the client's calls have no timeout."""
+
+import logging
+import os
+import threading
+import time
+
+log = logging.getLogger(__name__)
+
+
+class Watchdog:
+    """Tasks are named like "joining the group". Any thread may call any method."""
+
+    def __init__(self, limit: float) -> None:
+        self._limit, self._stop = limit, threading.Event()
+        self._since: dict[str, float] = {}
+        threading.Thread(target=self._watch, name="watchdog", daemon=True).start()
+
+    def expect(self, task: str, pending: bool = True) -> None:
+        """Say whether a task is unfinished. Its time runs from when that was first said."""
+        if pending:
+            self._since.setdefault(task, time.monotonic())
+        else:
+            self._since.pop(task, None)
+
+    def progress(self, task: str) -> None:
+        """Start the task's time afresh."""
+        self._since[task] = time.monotonic()
+
+    def stuck(self, share: float = 0.5) -> str | None:
+        """What has used up this share of the limit, if anything has."""
+        since, task = min(((since, task) for task, since in self._since.copy().items()), default=(time.monotonic(), ""))
+        waited = time.monotonic() - since
+        return f"{task} has been stuck for {waited:.0f} s" if waited > share * self._limit else None
+
+    def close(self) -> None:
+        self._stop.set()
+
+    def _watch(self) -> None:
+        while not self._stop.wait(1):
+            if problem := self.stuck(1.0):
+                log.critical("%s; exiting, so that a restart can carry on from the last commit", problem)
+                os._exit(1)

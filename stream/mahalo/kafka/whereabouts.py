@@ -1,0 +1,79 @@
+"""Notices keys that move to another partition, and keys that are spread over several."""
+
+import logging
+from collections.abc import Mapping
+
+import numpy as np
+
+from mahalo.kafka.control import Arrivals
+from mahalo.model.result import REJECTED
+from mahalo.pipeline import Outcome
+from mahalo.records.batch import NO_KEY
+from mahalo.state.roster import last_by_key
+
+log = logging.getLogger(__name__)
+
+KEYS_PER_NOTE = 500
+
+
+class Whereabouts:
+    """A sink that keeps the span of event time over which one partition has seen each key."""
+
+    def __init__(self, partition: int) -> None:
+        self._partition = partition
+        self._first: dict[str, float] = {}
+        self._last: dict[str, float] = {}
+        self._unannounced: set[str] = set()
+        self._gone: dict[str, int] = {}
+        self._reported = False
+
+    def __call__(self, outcome: Outcome) -> None:
+        batch = outcome.batch
+        rows = np.flatnonzero((outcome.result.status_code != REJECTED) & np.isfinite(batch.times))
+        seen = last_by_key(batch.keys, rows, batch.times)
+        seen.pop(NO_KEY, None)
+        self._last.update(seen)
+        if not seen.keys() <= self._first.keys():
+            earliest = last_by_key(batch.keys, rows[::-1], batch.times)
+            new = seen.keys() - self._first.keys()
+            self._first.update({key: earliest[key] for key in new})
+            self._unannounced |= new
+        if self._gone and not self._reported and (back := next(filter(self._gone.__contains__, seen), None)):
+            self._report(back, self._gone[back])
+
+    def announcements(self) -> list[Arrivals]:
+        """Tell the other partitions of the keys that have appeared here."""
+        spans = [(key, (self._first[key], self._last[key])) for key in self._unannounced]
+        self._unannounced = set()
+        starts = range(0, len(spans), KEYS_PER_NOTE)
+        return [Arrivals(self._partition, dict(spans[start : start + KEYS_PER_NOTE])) for start in starts]
+
+    def moved(self, note: Arrivals, held: Mapping[str, float]) -> list[str]:
+        """The keys that have left for the note's partition. `held` has the keys here, and roughly when each was seen."""
+        moved = []
+        for key in sorted(note.spans.keys() & held.keys()) if note.partition != self._partition else ():
+            (first, last), last_here = note.spans[key], self._last.get(key, held[key])
+            if last_here <= first:
+                moved.append(key)
+                self._gone[key] = note.partition
+            elif self._first.get(key, last_here) < last:
+                self._report(key, note.partition)
+        return moved
+
+    def forget(self, key: str) -> None:
+        for table in self._first, self._last, self._gone:
+            table.pop(key, None)
+        self._unannounced.discard(key)
+
+    def repartitioned(self) -> None:
+        """Any key may now move, or come back: announce each again with its next record."""
+        self._first, self._gone = {key: self._first[key] for key in self._unannounced}, {}
+
+    def _report(self, key: str, other: int) -> None:
+        if not self._reported:
+            log.warning(
+                "key %r does not follow the partitioning: it arrives in partitions %d and %d. Each learns its own "
+                "baseline from a part of the records. Have the producer use this key as the Kafka message key.",
+                *(key, self._partition, other),
+            )
+        self._reported = True
