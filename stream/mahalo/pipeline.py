@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
-from mahalo.arrays import Floats
+from mahalo.arrays import Flags, Floats
 from mahalo.config import Config
 from mahalo.incidents.incident import Incident, Resolution
 from mahalo.incidents.similar import Library
@@ -47,10 +47,12 @@ class Pipeline:
         self.models = Fleet(config, load_reference(config) or None)
         self.tracker = Tracker(config, source, library)
 
-    def process(self, batch: Batch, clock: Floats | None = None) -> Outcome:
-        """Score each record, then learn from it. `clock` is the broker's time for each row, where there is one."""
+    def process(self, batch: Batch, clock: Floats | None = None, learn: Flags | None = None) -> Outcome:
+        """Score each record, then learn from it. By row, `clock` is the broker's time and `learn` can forbid learning."""
         batch = self.roster.admit(batch, clock)
-        result = self.models.process(batch, self.explain, self.tracker.learnable(batch))
+        if (allowed := self.tracker.learnable(batch)) is not None:
+            learn = allowed if learn is None else allowed & learn
+        result = self.models.process(batch, self.explain, learn)
         outcome = Outcome(self.source, batch, result, self.tracker.update(batch, result))
         for sink in self.sinks:
             sink(outcome)

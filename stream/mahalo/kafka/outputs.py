@@ -64,7 +64,9 @@ class Outputs:
         if (key, value) != (message.key, message.value):
             facts["truncated"] = "true"
         headers = [(f"mahalo.{name}", str(fact).encode(errors="replace")) for name, fact in facts.items()]
-        headers += [(name, data) for name, data in message.headers[:20] if data is not None and len(data) + len(name) < 1000]
+        headers += [
+            (name, data) for name, data in message.headers[:20] if data is not None and len(data) + len(name) < 1000
+        ]
         key = b"" if key is None and value is None else key  # The client will not send a message without either.
         return self._producer.send(topic, value, key, headers, message.partition % self._counts[topic])
 

@@ -139,7 +139,9 @@ class Partition:
         pipeline, silent = self.journal.pipeline, self._shared.notifier.silent(self.source)
         if not (pipeline.roster.changed or self.journal.round or self._task):
             self._stored_until = time.time()
-        return Report(pipeline.models.census(), pipeline.tracker.open() + silent, len(silent), self.lag, self._stored_until)
+        return Report(
+            pipeline.models.census(), pipeline.tracker.open() + silent, len(silent), self.lag, self._stored_until
+        )
 
     def close(self) -> None:
         self._closed.set()

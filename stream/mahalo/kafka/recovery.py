@@ -32,7 +32,9 @@ class Marks(msgspec.Struct):
 class Recovery:
     """`run` fills the journal and the public attributes. With `relearn`, unusable state is discarded, not refused."""
 
-    def __init__(self, journal: Journal, partition: TopicPartition, relearn: bool, progress: Callable[[], None]) -> None:
+    def __init__(
+        self, journal: Journal, partition: TopicPartition, relearn: bool, progress: Callable[[], None]
+    ) -> None:
         self._journal, self._partition, self._relearn, self._progress = journal, partition, relearn, progress
         self._config: Config = journal.pipeline.config
         self._source = journal.pipeline.source
@@ -85,7 +87,9 @@ class Recovery:
             marks = loads(snapshots.get(MARKS, b""), Marks)
             if (marks.group, marks.topic) != (self.marks.group, self.marks.topic):
                 owner = f"group {marks.group} reading {marks.topic}"
-                raise UserError(f"topic {store.topic(self._config)} holds the state of {owner}; set another state.topic")
+                raise UserError(
+                    f"topic {store.topic(self._config)} holds the state of {owner}; set another state.topic"
+                )
             self.marks = marks
         with self._guard([OUTBOX]):
             self.outbox = loads(snapshots[OUTBOX], dict[str, Any]) if OUTBOX in snapshots else {}

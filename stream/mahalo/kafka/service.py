@@ -13,9 +13,9 @@ from kafka.structs import MemberState
 
 from mahalo.config import Config
 from mahalo.errors import ServiceError
-from mahalo.incidents.similar import Library
 from mahalo.kafka import client, store
 from mahalo.kafka.control import Lookout
+from mahalo.kafka.labels import LabelTopic
 from mahalo.kafka.outputs import Outputs
 from mahalo.kafka.partition import Partition, Shared
 from mahalo.kafka.watchdog import Watchdog
@@ -57,10 +57,12 @@ def run(
         watchdog = stack.enter_context(closing(Watchdog(config.kafka.give_up_after)))
         notifier = Notifier(config, stack.enter_context(client.publisher(config)))
         stack.callback(notifier.close, 0)
+        labels = stack.enter_context(closing(LabelTopic(config)))
+        labels.follow()
         shared = Shared(
             config=config,
-            sinks=[monitor, *sinks],
-            library=Library(),
+            sinks=[monitor, labels.remember, *sinks],
+            library=labels.library,
             notifier=notifier,
             outputs=stack.enter_context(closing(Outputs(config.kafka, count))),
             lookout=stack.enter_context(closing(Lookout(config, lambda: watchdog.progress("reaching the brokers")))),

@@ -119,7 +119,9 @@ class Store:
         return len(parts)
 
 
-def _read(config: Config, partition: TopicPartition, progress: Callable[[], None]) -> tuple[dict[str, bytes], Counter[str]]:
+def _read(
+    config: Config, partition: TopicPartition, progress: Callable[[], None]
+) -> tuple[dict[str, bytes], Counter[str]]:
     """Snapshots by name, and the number of chunks that each has."""
     parts: defaultdict[str, dict[int, bytes]] = defaultdict(dict)
     reader = client.consumer(config.kafka, max_partition_fetch_bytes=16 << 20, fetch_max_wait_ms=50)

@@ -1,20 +1,24 @@
 """State kept in a folder between runs over files."""
 
 import fcntl
+import logging
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from mahalo.arrays import Floats
+from mahalo.arrays import Flags, Floats
 from mahalo.config import Config
 from mahalo.errors import UserError
 from mahalo.incidents.similar import Library
 from mahalo.model.result import Explain
-from mahalo.pipeline import Outcome, Pipeline, Sink
+from mahalo.pipeline import Action, Outcome, Pipeline, Sink
 from mahalo.records.batch import Batch
 from mahalo.state import archive
-from mahalo.state.snapshot import UnusableState
+from mahalo.state.snapshot import UnusableState, with_settings
+
+log = logging.getLogger(__name__)
 
 FILE = "models.mahalo"
 
@@ -24,10 +28,10 @@ class Resumed(Pipeline):
 
     start = end = 0
 
-    def process(self, batch: Batch, clock: Floats | None = None) -> Outcome:
+    def process(self, batch: Batch, clock: Floats | None = None, learn: Flags | None = None) -> Outcome:
         batch = replace(batch, offsets=batch.offsets + self.start)
         self.end = int(batch.offsets[-1]) + 1 if len(batch) else self.end
-        return super().process(batch, clock)
+        return super().process(batch, clock, learn)
 
 
 @contextmanager
@@ -52,6 +56,30 @@ def stored_pipeline(
                     pipeline.restore(key)
         yield pipeline
         archive.write(path, pipeline.base(pipeline.end), map(pipeline.export, pipeline.models))
+
+
+def operate(folder: Path, config: Config, action: Action, key: str | None) -> int:
+    """Apply an action to one stored key, or to all. Returns how many there were."""
+    with explained(folder):
+        if (action, key) == ("reset", None) and (folder / FILE).exists():
+            return _set_aside(folder)
+        settings = archive.read(folder / FILE)[0].settings
+    with stored_pipeline(folder, with_settings(config, settings), str(folder)) as pipeline:
+        keys = [name for name in pipeline.roster.seen if key in (None, name)]
+        for name in keys:
+            pipeline.apply(action, name)
+    return len(keys)
+
+
+def _set_aside(folder: Path) -> int:
+    """This must work on state that cannot be read, and may be regretted, so the file is kept."""
+    with locked(folder) as path:
+        kept = path.rename(path.with_suffix(f".{time.time_ns()}.old"))
+    log.info("the old state is kept as %s", kept)
+    try:
+        return len(archive.read(kept)[0].roster)
+    except UnusableState:
+        return 0
 
 
 @contextmanager
