@@ -48,7 +48,7 @@ class Pipeline:
         self.tracker = Tracker(config, source, library)
 
     def process(self, batch: Batch, clock: Floats | None = None, learn: Flags | None = None) -> Outcome:
-        """Score each record, then learn from it. By row, `clock` is the broker's time and `learn` can forbid learning."""
+        """Score each record, then learn it. By row, `clock` is the broker's time and `learn` can forbid learning."""
         batch = self.roster.admit(batch, clock)
         if (allowed := self.tracker.learnable(batch)) is not None:
             learn = allowed if learn is None else allowed & learn
@@ -75,7 +75,9 @@ class Pipeline:
         self.tracker.configure(config)
 
     def base(self, offset: int, serial: int = 0) -> Base:
-        return Base.of(self.config, roster=dict(self.roster.seen), clock=self.roster.clock, offset=offset, serial=serial)
+        return Base.of(
+            self.config, roster=dict(self.roster.seen), clock=self.roster.clock, offset=offset, serial=serial
+        )
 
     def export(self, key: str, offset: int = 0, serial: int = 0) -> Key:
         return Key(key, Model.of(self.models.export(key)), self.tracker.export(key), offset, serial)

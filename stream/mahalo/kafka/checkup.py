@@ -31,7 +31,9 @@ def findings(config: Config) -> Iterator[Finding]:
     topic = client.input_topic(config)
     with client.admin(config.kafka) as cluster:
         partitions = client.partitions(cluster, topic)
-        yield Finding("ok", "connection", f"{', '.join(config.kafka.brokers)}; partitions of {topic}: {len(partitions)}")
+        yield Finding(
+            "ok", "connection", f"{', '.join(config.kafka.brokers)}; partitions of {topic}: {len(partitions)}"
+        )
         missing = list(_missing_permissions(config, cluster, partitions[0]))
     yield from (Finding("FAIL", "permissions", text) for text in missing)
     if not missing:
@@ -83,7 +85,7 @@ def _estimates(config: Config, partitions: int) -> Iterator[Finding]:
             example.setdefault(reason, detail)
         usable = batch.take(np.delete(np.arange(len(batch)), list(batch.rejects)))
         present = np.isfinite(usable.values)
-        features.update(name for name, used in zip(usable.features, present.any(axis=0), strict=True) if used)
+        features.update(usable.features[column] for column in np.flatnonzero(present.any(axis=0)))
         widths.update(present.sum(axis=1).tolist())
         for code, time in zip(usable.keys.codes.tolist(), usable.times.tolist(), strict=True):
             stream = source, usable.keys.names[code]
@@ -98,9 +100,10 @@ def _estimates(config: Config, partitions: int) -> Iterator[Finding]:
     keys, width = Counter(key for _, key in counts if key), widths.most_common(1)[0][0]
     yield Finding("ok", "records", f"the latest {counts.total()} have {len(keys)} keys and {len(features)} features")
     if spread := [key for key, places in keys.items() if places > 1]:
-        yield Finding("note", "keys", f"{len(spread)} arrive in several partitions, such as {spread[0]!r}: each partition learns its own baseline. Use the key as the Kafka message key.")
-    each = key_bytes(config, width)
-    yield Finding("ok", "memory", f"{_size(each)} a key, {_size(each * len(counts))} for those seen, {_size(each * config.state.max_keys)} a partition at state.max_keys")
+        advice = "each learns its own baseline. Have the producer use the key as the Kafka message key"
+        yield Finding("note", "keys", f"{len(spread)}, such as {spread[0]!r}, arrive in several partitions; {advice}")
+    each, seen, most = (_size(key_bytes(config, width) * n) for n in (1, len(counts), config.state.max_keys))
+    yield Finding("ok", "memory", f"{each} a key: {seen} for those seen, {most} a partition at state.max_keys")
     needed = warmup_records(config, width)
     gaps = [(last[stream] - first[stream]) / (count - 1) for stream, count in counts.items() if count > 1]
     gaps = [gap for gap in gaps if gap > 0]

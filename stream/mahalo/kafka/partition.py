@@ -147,7 +147,12 @@ class Partition:
         self._closed.set()
         self._shared.notifier.release(self.source)
         self._shared.watchdog.expect(f"reading {self.source}", pending=False)
-        (self._task or _in_background(lambda: None)).add_done_callback(lambda _: self._store and self._store.close())
+        _in_background(self._let_go)
+
+    def _let_go(self) -> None:
+        wait([self._task] if self._task else [], client.PATIENCE)
+        if self._store:
+            self._store.close()
 
     def _recover(self, delay: float) -> None:
         self._closed.wait(delay)

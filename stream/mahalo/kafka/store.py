@@ -36,9 +36,8 @@ def prepare(config: Config, count: int) -> None:
         raise UserError(f"topic {name} would lose state: its cleanup.policy must be compact")
     if existing < count:
         task = f"give topic {name} {count} partitions, which needs the Alter permission"
-        with client.admin(config.kafka) as cluster, client.explained(task):
-            with suppress(errors.InvalidPartitionsError):  # Another member was quicker.
-                cluster.create_partitions({name: count})
+        with client.admin(config.kafka) as cluster, client.explained(task), suppress(errors.InvalidPartitionsError):
+            cluster.create_partitions({name: count})  # Another member may have been quicker.
 
 
 def cleanup_policy(config: Config, name: str) -> str | None:

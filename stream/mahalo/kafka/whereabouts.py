@@ -49,7 +49,7 @@ class Whereabouts:
         return [Arrivals(self._partition, dict(spans[start : start + KEYS_PER_NOTE])) for start in starts]
 
     def moved(self, note: Arrivals, held: Mapping[str, float]) -> list[str]:
-        """The keys that have left for the note's partition. `held` has the keys here, and roughly when each was seen."""
+        """The keys that have left for the note's partition. `held` has those here, with when each was last seen."""
         moved = []
         for key in sorted(note.spans.keys() & held.keys()) if note.partition != self._partition else ():
             (first, last), last_here = note.spans[key], self._last.get(key, held[key])

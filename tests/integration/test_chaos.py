@@ -1,0 +1,168 @@
+"""Faults at random moments must leave the results of an uninterrupted run.
+
+By default each kind of fault strikes once. MAHALO_CHAOS_FAULTS asks for more, and MAHALO_CHAOS_SEED for another order.
+"""
+
+import os
+import random
+import signal
+import threading
+import time
+
+from kafka import KafkaProducer
+from kafka.admin import ConfigResource
+
+from mahalo.kafka import store
+from tests.servers import wait_until
+from tests.servers.kafka import Kafka
+from tests.servers.service import assert_same_results, host_records
+from tests.servers.webhook import Webhook
+
+HOSTS, OUTAGE_EVERY = 12, 40
+
+
+class Chaos:
+    def __init__(self, detector, broker, seed):
+        self.detector, self.broker, self.random = detector, broker, random.Random(seed)
+        self.members, self.partitions, self.steps = [], 3, 0
+        self.quiet = threading.Event()
+        self.producer = KafkaProducer(bootstrap_servers=broker.address, metadata_max_age_ms=500, linger_ms=10)
+
+    def produce(self, steps, outages=True):
+        """One host after another has an outage."""
+        for step in range(self.steps, self.steps + steps):
+            turn = step // OUTAGE_EVERY
+            faults = [(turn % HOSTS, turn * OUTAGE_EVERY, turn * OUTAGE_EVERY + 15)] if outages and step > 300 else []
+            for message in host_records(1, HOSTS, start=step, faults=faults):
+                self.producer.send(self.detector.topic, **message)
+        self.steps += steps
+
+    def keep_producing(self):
+        while not self.quiet.wait(0.1):
+            self.produce(2)
+
+    def flowing(self):
+        """Wait until the group has got past all that had been produced, so that the next fault meets a busy one."""
+        goal = self.steps * HOSTS
+        wait_until(lambda: self.running() and self.detector.committed() >= goal, "the group to make progress")
+
+    def running(self):
+        for member in self.members:
+            assert member.process.poll() is None, member.log
+        return True
+
+    def group_size(self):
+        with self.detector.kafka.admin() as admin:
+            group = admin.describe_groups([self.detector.group])[self.detector.group]
+        return len(group["members"]) if group["group_state"] == "Stable" else None
+
+    def scale(self, size):
+        while len(self.members) < size:
+            self.members.append(self.detector.start())
+        while len(self.members) > size:
+            self.members.pop(self.random.randrange(len(self.members))).stop()
+        wait_until(lambda: self.running() and self.group_size() == size, f"a group of {size}")
+
+    def kill(self):
+        size = len(self.members)
+        self.members.pop(self.random.randrange(size)).kill()
+        self.scale(size)
+
+    def kill_during_a_snapshot(self):
+        """Freeze the member until it is caught with a transaction open on the state topic."""
+        self.scale(1)
+        self.flowing()
+        process, topic = self.members[0].process, store.topic(self.detector.config)
+        with self.detector.kafka.admin() as admin:
+
+            def caught():
+                process.send_signal(signal.SIGSTOP)
+                time.sleep(0.05)  # Let what it has sent arrive.
+                ongoing = admin.list_transactions(state_filters=["Ongoing"])
+                if topic in str(ongoing):
+                    return True
+                process.send_signal(signal.SIGCONT)
+                return time.sleep(self.random.random() / 20)
+
+            wait_until(caught, "an open transaction")
+        self.kill()
+
+    def freeze_until_evicted(self):
+        self.scale(2)
+        self.flowing()
+        process = self.random.choice(self.members).process
+        process.send_signal(signal.SIGSTOP)
+        wait_until(lambda: self.group_size() == 1, "the eviction")
+        self.flowing()
+        process.send_signal(signal.SIGCONT)
+        self.scale(2)
+
+    def one_three_one(self):
+        for size in 1, 3, 1:
+            self.scale(size)
+            self.flowing()
+
+    def restart_the_broker(self):
+        self.broker.kill()
+        self.broker.start()
+
+    def add_a_partition(self):
+        self.partitions += 1
+        with self.detector.kafka.admin() as admin:
+            admin.create_partitions({self.detector.topic: self.partitions})
+
+    def compact_then_kill(self):
+        topic = store.topic(self.detector.config)
+        eager = {"segment.ms": "1000", "min.cleanable.dirty.ratio": "0", "delete.retention.ms": "0"}
+        with self.detector.kafka.admin() as admin:
+            admin.alter_configs([ConfigResource("topic", topic, eager)])
+        first = min(m.offset for m in self.detector.kafka.read(topic) if m.key == b"head#0" and m.partition == 0)
+        wait_until(lambda: (0, first) not in {(m.partition, m.offset) for m in self.detector.kafka.read(topic)})
+        self.kill()
+
+
+def test_faults_change_no_result_and_lose_no_incident(deploy, broker):
+    detector = deploy({"state.snapshot_every": "2s"}, Kafka(broker.address), partitions=3)
+    chaos = Chaos(detector, broker, seed := int(os.environ.get("MAHALO_CHAOS_SEED", 1)))
+    faults = [chaos.kill, chaos.kill_during_a_snapshot, chaos.freeze_until_evicted, chaos.one_three_one]
+    faults += [chaos.restart_the_broker, chaos.compact_then_kill]
+    extra = max(int(os.environ.get("MAHALO_CHAOS_FAULTS", 0)) - len(faults) - 1, 0)
+    faults += chaos.random.choices(faults, [4, 2, 2, 1, 1, 1], k=extra) + [chaos.add_a_partition] * (1 + extra // 30)
+    chaos.random.shuffle(faults)
+    with Webhook() as detector.hook:
+        chaos.produce(300)
+        chaos.scale(1)
+        chaos.flowing()
+        feeder = threading.Thread(target=chaos.keep_producing, daemon=True)
+        feeder.start()
+        try:
+            for number, fault in enumerate(faults, 1):
+                time.sleep(chaos.random.random())
+                print(f"seed {seed}, fault {number} of {len(faults)}: {fault.__name__}", flush=True)
+                fault()
+                chaos.flowing()
+        finally:
+            chaos.quiet.set()
+            feeder.join()
+        chaos.produce(200, outages=False)
+        chaos.producer.close()
+        detector.settle(chaos.steps * HOSTS)
+
+        rows, incidents = detector.uninterrupted()
+        assert len(rows) == chaos.steps * HOSTS
+        assert_same_results(results := detector.results(), rows)
+
+        # An incident whose key moved to an added partition has no end in one pass, but the service must send one.
+        ids = {incident.id for incident in incidents}
+        assert len(ids) >= 5
+
+        def heard(event):
+            return {r.json["data"]["id"]: r.json["data"] for r in detector.hook.requests if r.json["data"]["event"] == event}
+
+        wait_until(lambda: chaos.running() and heard("resolved").keys() >= ids, "every incident to resolve")
+        assert heard("opened").keys() == heard("resolved").keys() == ids
+        for incident in incidents:
+            if incident.event != "updated":
+                told = heard(incident.event)[incident.id]
+                assert (told["last_offset"], told["alarms"]) == (incident.last_offset, incident.alarms)
+        print(f"{len(rows)} records, {len(results) - len(rows)} repeats, {len(ids)} incidents")
