@@ -96,9 +96,10 @@ class Recovery:
         with self._guard([name for name in snapshots if name.startswith(KEY)]):
             base = loads(snapshots.get(BASE, b""), Base)
             base.check(self._config)
-            head = loads(snapshots.get(HEAD, b""), Head)
+            stored = loads(snapshots.get(HEAD, b""), Head)
+            self._journal.restore(stored, base)
+            head = stored
         if head:
-            self._journal.restore(head, base)
             for name in [name for name in snapshots if name.startswith(KEY)]:
                 with self._guard([name]):
                     self._journal.restore_key(loads(snapshots.pop(name), Key))

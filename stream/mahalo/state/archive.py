@@ -8,6 +8,7 @@ from pathlib import Path
 from mahalo.config import Config
 from mahalo.errors import UserError
 from mahalo.model.baseline import KeyState
+from mahalo.records.output import replacing
 from mahalo.state.snapshot import Base, Key, Model, UnusableState, dumps, loads
 
 _LENGTH_BYTES = 8
@@ -15,13 +16,9 @@ _LENGTH_BYTES = 8
 
 def write(path: Path, base: Base, keys: Iterable[Key]) -> None:
     """Replace the file in one step, so that a crash leaves the old one or the new."""
-    from mahalo.records.output import replacing
-
     with replacing(path) as draft, draft.open("wb") as file:
         for data in chain([dumps(base)], map(dumps, keys), [b""]):
             file.write(len(data).to_bytes(_LENGTH_BYTES, "little") + data)
-        file.flush()
-        os.fsync(file.fileno())
 
 
 def read(path: Path) -> tuple[Base, Iterator[Key]]:

@@ -63,8 +63,8 @@ def operate(folder: Path, config: Config, action: Action, key: str | None) -> in
     with explained(folder):
         if (action, key) == ("reset", None) and (folder / FILE).exists():
             return _set_aside(folder)
-        settings = archive.read(folder / FILE)[0].settings
-    with stored_pipeline(folder, with_settings(config, settings), str(folder)) as pipeline:
+        config = with_settings(config, archive.read(folder / FILE)[0].settings)
+    with stored_pipeline(folder, config, str(folder)) as pipeline:
         keys = [name for name in pipeline.roster.seen if key in (None, name)]
         for name in keys:
             pipeline.apply(action, name)

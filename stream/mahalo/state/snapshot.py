@@ -87,12 +87,18 @@ class Base(msgspec.Struct):
 
 def settings_of(config: Config) -> Settings:
     """The settings that shape results. Connections, receivers and their secrets are not among them."""
-    return config.model_dump(mode="json", by_alias=True, include={"input", "model", "alarm", "incident", "state"})
+    sections = {"input", "model", "alarm", "incident", "state"}
+    return config.model_dump(mode="json", by_alias=True, include=sections, exclude={"input": {"schema_registry"}})
 
 
 def with_settings(config: Config, settings: Settings) -> Config:
     """`config` as it was when `settings` were stored."""
-    stored = Config.model_validate(settings)
+    try:
+        # Avro settings are not valid without a registry, but only decoding asks it.
+        registry = {"schema_registry": config.input.schema_registry or "http://"}
+        stored = Config.model_validate(settings | {"input": settings["input"] | registry})
+    except (ValueError, LookupError, TypeError):
+        raise UnusableState("it was stored under settings that this release does not know") from None
     return config.model_copy(update={section: getattr(stored, section) for section in settings})
 
 
