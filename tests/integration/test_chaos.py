@@ -157,7 +157,9 @@ def test_faults_change_no_result_and_lose_no_incident(deploy, broker):
         assert len(ids) >= 5
 
         def heard(event):
-            return {r.json["data"]["id"]: r.json["data"] for r in detector.hook.requests if r.json["data"]["event"] == event}
+            return {
+                r.json["data"]["id"]: r.json["data"] for r in detector.hook.requests if r.json["data"]["event"] == event
+            }
 
         wait_until(lambda: chaos.running() and heard("resolved").keys() >= ids, "every incident to resolve")
         assert heard("opened").keys() == heard("resolved").keys() == ids

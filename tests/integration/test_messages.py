@@ -8,7 +8,10 @@ from tests.servers.service import host_records
 
 
 def test_odd_messages_have_their_stated_meaning_and_never_stop_the_consumer(deploy):
-    detector = deploy({"input.key": None, "input.time": None}, topic_configs={"max.message.bytes": "5000000", "message.timestamp.after.max.ms": str(2**62)})
+    detector = deploy(
+        {"input.key": None, "input.time": None},
+        topic_configs={"max.message.bytes": "5000000", "message.timestamp.after.max.ms": str(2**62)},
+    )
     dead_letters = detector.settings["kafka.dead_letter_topic"] = f"{detector.topic}-dead"
     good = b'{"x": 1, "y": 2}'
     for codec in "gzip", "lz4", "snappy", "zstd":

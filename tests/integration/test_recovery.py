@@ -125,7 +125,10 @@ def test_large_snapshots_are_chunked_and_a_former_owner_cannot_write(deploy):
     stores[1].commit({"a#1": b"small", "b": None})
     with pytest.raises(ServiceError):
         stores[0].commit({"a#1": b"late"})
-    assert {name: loads(data, bytes) for name, data in stores[2].take(lambda: None).items()} == {"a#1": b"small", "c": large}
+    assert {name: loads(data, bytes) for name, data in stores[2].take(lambda: None).items()} == {
+        "a#1": b"small",
+        "c": large,
+    }
     for each in stores:
         each.close()
 

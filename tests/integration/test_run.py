@@ -37,7 +37,10 @@ def test_run_equals_score_and_reaches_prometheus_and_a_webhook(deploy, tmp_path)
     expected = [json.loads(line) for line in scored.stdout.splitlines()]
     by_record = {(row["key"], row["time"]): row for row in detector.results()}
     assert len(by_record) == len(expected) == len(messages)
-    assert_same_results([by_record[row["key"], row["time"]] | {"id": i} for i, row in enumerate(expected)], [row | {"id": i} for i, row in enumerate(expected)])
+    assert_same_results(
+        [by_record[row["key"], row["time"]] | {"id": i} for i, row in enumerate(expected)],
+        [row | {"id": i} for i, row in enumerate(expected)],
+    )
 
     distances = [row["distance"] for row in expected if row["status"] == "ok"]
     with Prometheus(tmp_path, member.url.removeprefix("http://")) as prometheus:
@@ -46,7 +49,9 @@ def test_run_equals_score_and_reaches_prometheus_and_a_webhook(deploy, tmp_path)
         assert prometheus.query("mahalo_distance_sum")[0][1] == pytest.approx(sum(distances))
     assert member.get("/healthz")[0] == 200
     member.stop()
-    assert sorted(key.name for _, _, keys in store.stored(detector.config) for key in keys) == [f"h{n}" for n in range(6)]
+    assert sorted(key.name for _, _, keys in store.stored(detector.config) for key in keys) == [
+        f"h{n}" for n in range(6)
+    ]
 
 
 def test_a_new_group_pages_only_for_what_is_still_open_and_the_page_survives_a_kill(deploy):

@@ -74,7 +74,12 @@ def test_the_documented_permissions_suffice_and_a_missing_one_is_named(deploy, b
     allow(USER, ResourceType.TOPIC, detector.topic, "DESCRIBE")
     wait_until(lambda: detector.command("check").exit_code == 1)
     report = detector.command("check").output
-    for part in f"Read on topic {detector.topic}", "-state does not exist and cannot be created", "use group", "transactional":
+    for part in (
+        f"Read on topic {detector.topic}",
+        "-state does not exist and cannot be created",
+        "use group",
+        "transactional",
+    ):
         assert part in report
     refused = detector.start()
     assert refused.process.wait(120) == 1

@@ -35,9 +35,15 @@ def stream(seed, count=900):
 
 def digest(outcomes):
     return {
-        offset: (status, round(distance, 7) if status == "ok" else None, [(i.id, i.revision) for i in incidents if i.last_offset == offset])
+        offset: (
+            status,
+            round(distance, 7) if status == "ok" else None,
+            [(i.id, i.revision) for i in incidents if i.last_offset == offset],
+        )
         for _, batch, result, incidents in outcomes
-        for offset, status, distance in zip(batch.offsets.tolist(), result.status, result.distance.tolist(), strict=True)
+        for offset, status, distance in zip(
+            batch.offsets.tolist(), result.status, result.distance.tolist(), strict=True
+        )
     }
 
 

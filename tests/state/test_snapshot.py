@@ -33,7 +33,9 @@ def rows(start=0, stop=1000):
     values = np.sin(np.outer(steps**2, [0.731, 1.377])) + np.sin(np.outer(steps**2, [2.113, 0.529]))
     values[800:860:2, 0] += 20
     part = slice(start, stop)
-    return Batch(("x", "y"), values[part], Names(["a", "b"], steps[part] % 2), steps[part] * 60.0, steps[: stop - start])
+    return Batch(
+        ("x", "y"), values[part], Names(["a", "b"], steps[part] % 2), steps[part] * 60.0, steps[: stop - start]
+    )
 
 
 def score(folder, batch, config=None):

@@ -13,8 +13,8 @@ from kafka import TopicPartition, errors
 from mahalo.config.kafka import KafkaSettings
 from mahalo.kafka import client
 from mahalo.pipeline import Outcome
-from mahalo.records import results
 from mahalo.records.batch import Reject
+from mahalo.records.results import messages as result_messages
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +43,7 @@ class Outputs:
         if topic := self._results:
             send, number = self._producer.send, partition.partition % self._counts[topic]
             names = [name.encode() or None for name in batch.keys.names]
-            values = results.messages(batch, outcome.result, outcome.source)
+            values = result_messages(batch, outcome.result, outcome.source)
             for code, value in zip(batch.keys.codes.tolist(), values, strict=True):
                 sent.append(send(topic, value, names[code], partition=number))
         by_offset = {int(batch.offsets[row]): rejects[row] for row in sorted(rejects, reverse=True)}
