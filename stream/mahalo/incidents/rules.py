@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
-from fnmatch import fnmatchcase
 from functools import lru_cache
 from zoneinfo import ZoneInfo
 
@@ -11,11 +10,13 @@ import numpy as np
 from mahalo.arrays import Flags, Floats, Ints
 from mahalo.config import Config
 from mahalo.config.alerting import REPEATS, Maintenance, Rule
+from mahalo.config.input import matches
 from mahalo.model.result import RANGE_SIGMAS, Result
 from mahalo.records.batch import Names
 
 # Beyond this a feature is at fault in its own right, even if another is more to blame.
 PLAIN_SIGMAS = 4.5
+_matches = lru_cache(maxsize=1 << 17)(matches)
 _YEAR_9000 = datetime(9000, 1, 1, tzinfo=UTC).timestamp()
 
 
@@ -84,8 +85,3 @@ def _matching(names: Sequence[str], patterns: list[str]) -> Flags:
     if "*" in patterns:
         return np.ones(len(names), bool)
     return np.fromiter(map(_matches, names, [tuple(patterns)] * len(names)), bool, len(names))
-
-
-@lru_cache(maxsize=1 << 17)
-def _matches(name: str, patterns: tuple[str, ...]) -> bool:
-    return any(name == pattern or fnmatchcase(name, pattern) for pattern in patterns)
