@@ -73,9 +73,6 @@ class Sketch:
             self._features, self._sums = (*features, *sums), np.array([*aligned, *sums.values()], np.int64)
             self._sums[: len(features)] += departure
 
-    def add(self, result: Result, rows: Any) -> None:
-        self.note(result.features, departures(result, np.array(rows))[0])
-
     def signature(self) -> Signature:
         """The mean departures, less a quarter of the largest: among many features the small ones are chance."""
         means = np.zeros(0) if self._sums is None else self._sums.ravel() / (_UNIT * max(self._samples, 1))

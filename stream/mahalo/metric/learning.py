@@ -1,4 +1,4 @@
-"""Learns L from labels: whiten, turn the axes that tell labels apart to the front, then descend from the identity."""
+"""Learns L from labels: one minibatch descent for all losses, from the identity in whitened space."""
 
 from typing import Any, NamedTuple
 
@@ -9,14 +9,16 @@ from mahalo.config.model import ModelSettings
 from mahalo.errors import UserError
 from mahalo.metric.euclidean import nearest, squared
 from mahalo.metric.losses import LOSSES, Loss, Method
+from mahalo.metric.start import whiten
 from mahalo.model import whitening
 
 STEPS, ANCHORS, REFERENCES = 300, 256, 768
-STEP_SIZE = 0.05
-"""The length of an early step for each row of L."""
+SHORT, LONG = 0.002, 0.05
+"""Strides: the length of an early step for each row of L. Long ones can reshape the start, and can overfit."""
+CLEAR_GAIN = 0.02
 SPREAD = 8.0
 """The mean squared distance within a label at the start. The losses' scale and margins are set against it."""
-FOLDS, NEIGHBOURS, MAX_HELD_OUT = 5, 5, 5000
+FOLDS, NEIGHBOURS, MAX_ASKED = 5, 5, 5000
 
 
 class Report(NamedTuple):
@@ -30,7 +32,7 @@ class Report(NamedTuple):
 def learn(
     rows: Floats, labels: Any, groups: Any, method: Method, rank: int | None, settings: ModelSettings, seed: int
 ) -> tuple[Floats, Report]:
-    """L, learned from all rows, and how a trial without a fifth of the groups did on that fifth."""
+    """L, learned from all rows. One fifth of the groups chooses the stride, and another is held out for the report."""
     if method not in LOSSES:
         raise UserError(f"method must be one of {', '.join(LOSSES)}, not {method!r}")
     if rank is not None and not 1 <= rank <= rows.shape[1]:
@@ -39,53 +41,33 @@ def learn(
     groups = consecutive_groups(labels) if groups is None else _codes(groups, "groups", len(rows))
     if labels.max() == 0 or np.unique([labels, groups], axis=1).shape[1] == labels.max() + 1:
         raise UserError("learning needs at least two labels, and a label that occurs in two groups")
-    rng = np.random.default_rng(seed)
+    centred, rng = rows - rows.mean(axis=0), np.random.default_rng(seed)
+    fold = folds(labels, groups, rng)
 
-    def solve(use: Flags | slice) -> Floats:
-        return train(rows[use], labels[use], groups[use], method, rank or rows.shape[1], settings, rng)
+    def train(use: Flags, stride: float) -> Floats:
+        basis, scatter = whiten(rows[use], labels[use], settings, diagonal=method == "diagonal")
+        start = np.eye(len(basis))[: None if method == "diagonal" else rank]
+        points = centred[use] @ basis.T * np.sqrt(SPREAD / 2 / scatter[: len(start)].sum())
+        factor = descend(start, points.astype(np.float32), labels[use], groups[use], method, stride, rng)
+        if method == "diagonal":
+            factor = factor[np.sort(np.argsort(-np.abs(factor.diagonal()) * scatter**0.5)[:rank])]
+        return factor @ basis
 
-    kept = folds(labels, groups, rng) > 0
-    held, centred = rng.permutation(np.flatnonzero(~kept))[:MAX_HELD_OUT], rows - rows.mean(axis=0)
-    before, after = (
-        float(np.mean(vote(centred[held] @ factor.T, centred[kept] @ factor.T, labels[kept]) == labels[held]))
-        for factor in (whitening.fit(rows[kept], settings)[1], solve(kept))
-    )
-    return solve(slice(None)), Report(before, after)
+    def accuracy(factor: Floats, held: int) -> float:
+        asked, known = np.flatnonzero(fold == held), fold > held
+        asked = asked[:: -(-len(asked) // MAX_ASKED)]
+        named = vote(centred[asked] @ factor.T, centred[known] @ factor.T, labels[known])
+        return float(np.mean(named == labels[asked]))
 
-
-def train(
-    rows: Floats,
-    labels: Ints,
-    groups: Ints,
-    method: Method,
-    rank: int,
-    settings: ModelSettings,
-    rng: np.random.Generator,
-) -> Floats:
-    """L, (rank, d), in the units of `rows`."""
-    labels = np.unique(labels, return_inverse=True)[1]
-    rows = rows - rows.mean(axis=0)
-    means = np.zeros((labels.max() + 1, rows.shape[1]))
-    np.add.at(means, labels, rows)
-    means /= np.bincount(labels)[:, None]
-    # Whiten by the scatter within labels. A tenth of each mean stays, or a feature that only the label moves has no scale.
-    within = rows - 0.9 * means[labels]
-    if method == "diagonal":
-        spread = within.std(axis=0)
-        basis = np.diag(np.divide(1, spread, out=np.zeros_like(spread), where=np.ptp(rows, axis=0) > 0))
-    else:
-        basis = whitening.fit(within, settings)[1]
-        basis = _telling_axes(rows @ basis.T, labels) @ basis
-    start = np.eye(len(basis) if method == "diagonal" else rank, len(basis))
-    points = (rows @ basis.T * np.sqrt(SPREAD / 2 / len(start))).astype(np.float32)
-    factor = descend(start, points, labels, groups, method, rng)
-    if method == "diagonal":
-        factor = factor[np.sort(np.argsort(-np.abs(factor.diagonal()))[:rank])]
-    return factor @ basis
+    stride = SHORT
+    if fold.max() > 1 and accuracy(train(fold > 1, LONG), 1) > accuracy(train(fold > 1, SHORT), 1) + CLEAR_GAIN:
+        stride = LONG
+    plain = whitening.fit(rows[fold > 0], settings)[1]
+    return train(fold >= 0, stride), Report(accuracy(plain, 0), accuracy(train(fold > 0, stride), 0))
 
 
 def descend(
-    factor: Floats, points: Any, labels: Ints, groups: Ints, method: Method, rng: np.random.Generator
+    factor: Floats, points: Any, labels: Ints, groups: Ints, method: Method, stride: float, rng: np.random.Generator
 ) -> Floats:
     """Minibatch descent with momentum. As in Adam, steps are scaled by recent gradients, but by one number for all."""
     by_label, counts = np.argsort(labels, kind="stable"), np.bincount(labels)
@@ -106,7 +88,7 @@ def descend(
             slope = np.diag(slope.diagonal())
         momentum = 0.9 * momentum + 0.1 * slope
         power = 0.99 * power + 0.01 * float((slope**2).sum()) / len(factor)
-        factor = factor - STEP_SIZE * (1 - step / STEPS) * momentum / np.sqrt(power / (1 - 0.99 ** (step + 1)) + 1e-12)
+        factor = factor - stride * (1 - step / STEPS) * momentum / np.sqrt(power / (1 - 0.99 ** (step + 1)) + 1e-12)
     return factor
 
 
@@ -138,18 +120,6 @@ def folds(labels: Ints, groups: Ints, rng: np.random.Generator) -> Ints:
     """Each row's fold: groups stay whole, and each label's are dealt out in turn."""
     _, first, group = np.unique(groups, return_index=True, return_inverse=True)
     return np.argsort(np.lexsort((rng.random(len(first)), labels[first])))[group] % FOLDS
-
-
-def _telling_axes(points: Floats, labels: Ints) -> Floats:
-    """A rotation of whitened space with the axes first along which labels differ most, in mean or in spread."""
-    width = points.shape[1]
-    difference = np.zeros((width, width))
-    for own in np.split(points[np.argsort(labels)], np.cumsum(np.bincount(labels))[:-1]):
-        difference += len(own) * np.outer(own.mean(axis=0), own.mean(axis=0))
-        if len(own) > 2 * width:
-            excess = np.cov(own.T) - np.eye(width)
-            difference += len(own) * excess @ excess / 2
-    return np.linalg.eigh(difference)[1].T[::-1]
 
 
 def _codes(column: Any, name: str, rows: int) -> Ints:

@@ -9,7 +9,7 @@ import numpy as np
 
 from mahalo.errors import UserError
 from mahalo.incidents.similar import Example, Shelf, Weights
-from mahalo.metric.learning import FOLDS, SPREAD, descend, folds
+from mahalo.metric.learning import FOLDS, LONG, SPREAD, descend, folds
 
 MAX_TERMS, LEAST_WEIGHT = 256, 0.05
 
@@ -32,8 +32,8 @@ def learn(examples: Sequence[Example]) -> Weights:
     directions = [Weights().direction(case.signature) for case, _ in examples]
     names = [name for name, _ in Counter(name for terms in directions for name in terms).most_common(MAX_TERMS)]
     points = np.array([[terms.get(name, 0) for name in names] for terms in directions]) * sqrt(SPREAD / 2)
-    start, groups = np.eye(len(names)), np.arange(len(examples))
-    weights = np.abs(descend(start, points, _codes(examples), groups, "diagonal", np.random.default_rng(0)).diagonal())
+    start, groups, rng = np.eye(len(names)), np.arange(len(examples)), np.random.default_rng(0)
+    weights = np.abs(descend(start, points, _codes(examples), groups, "diagonal", LONG, rng).diagonal())
     # Weights only ever discount, so that a feature that no labelled incident has moved keeps its full say.
     weights = np.maximum(weights / weights.max(), LEAST_WEIGHT).round(3)
     return Weights(terms=dict(zip(names, weights.tolist(), strict=True)))
