@@ -1,0 +1,44 @@
+"""`mahalo fit`."""
+
+import logging
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from mahalo.cli.backtest import input_argument, since_option
+from mahalo.cli.options import RECORD_FLAGS, configured
+
+if TYPE_CHECKING:
+    from mahalo.config import Config
+
+
+@click.command()
+@input_argument
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(dir_okay=False, path_type=Path),
+    default="reference.mahalo",
+    show_default=True,
+    help="The reference file.",
+)
+@since_option
+@configured(*RECORD_FLAGS, "brokers", "topic")
+def fit(config: "Config", file: Path | None, output: Path, since: str | None) -> None:
+    """Save reference baselines from the clean history in FILE, or the topic."""
+    import tomli_w
+
+    from mahalo.offline.fit import fit_reference
+    from mahalo.offline.history import check_output, history
+    from mahalo.offline.wording import counted
+    from mahalo.state.archive import save_reference
+
+    check_output(output, file)
+    fitted = fit_reference(config, history(config, file, since))
+    save_reference(output, config, fitted.states)
+    if fitted.incidents:
+        warning = "this history is not clean: it raised %s, which `mahalo backtest` shows"
+        logging.getLogger(__name__).warning(warning, counted(fitted.incidents, "incident"))
+    click.echo(f"# Fitted {counted(len(fitted.states), 'baseline')} to {fitted.records:,} records.")
+    click.echo(tomli_w.dumps({"model": {"reference": str(output)}}) + "# frozen = true  # to never learn")

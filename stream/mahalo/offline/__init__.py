@@ -1,0 +1,1 @@
+"""Work on history: backtests and their reports, tuning, reference baselines and diagnoses."""

@@ -1,0 +1,109 @@
+"""The records around the gravest incidents, caught as history goes by."""
+
+from collections import deque
+from heapq import nlargest
+from typing import NamedTuple
+
+import numpy as np
+
+from mahalo.arrays import Flags, Floats, Ints
+from mahalo.model.result import Evidence
+from mahalo.offline.replay import Chunk, Page
+from mahalo.pipeline import Outcome
+
+MAX_CLOSEUPS = 30
+_FEATURES, _POINTS, _BEFORE, _AFTER = 3, 240, 80, 30
+_RECENT_VALUES = 6_000_000
+
+
+class _Recent(NamedTuple):
+    """What a close-up needs of an outcome, without the unfilled rows of its evidence."""
+
+    chunk: Chunk
+    score: Floats
+    alarm: Flags
+    explained: Ints
+    evidence: Floats
+
+    @property
+    def size(self) -> int:
+        return self.chunk.batch.values.size + self.evidence.size + 4 * len(self.score) + 1000
+
+
+class Closeup:
+    """One key's records from before an incident until after it. A long one keeps the highest score of each stretch."""
+
+    def __init__(self, page: Page) -> None:
+        self.page = page
+        self.features = [cause.feature for cause in page.first.causes[:_FEATURES]]
+        self._points = np.empty((0, 4 + (1 + len(Evidence._fields)) * len(self.features)))
+        self._seen, self._stretch, self._after = 0, 1, _AFTER
+
+    def series(self) -> tuple[Floats, Floats, Flags, Evidence]:
+        """Each point's moment, score and alarm, and its evidence: only `observed` where it was not explained."""
+        _, when, score, alarm = self._points[:, :4].T
+        values, observed, *rest = np.split(self._points[:, 4:], 1 + len(Evidence._fields), axis=1)
+        # A counter or a normalised vector is not judged as it was sent, so its raw values would mislead.
+        as_sent = (np.isclose(values, observed, atol=0) | np.isnan(observed)).all(axis=0)
+        return when, score, alarm > 0, Evidence(np.where(as_sent, values, observed), *rest)
+
+    def start(self, recents: deque[_Recent]) -> None:
+        found = [(recent, recent.chunk.rows_of(self.page.stream)) for recent in recents]
+        offsets = np.concatenate([recent.chunk.batch.offsets[rows] for recent, rows in found])
+        skip = max(0, int((offsets < self.page.first.offset).sum()) - _BEFORE)
+        for recent, rows in found:
+            self.extend(recent, rows[skip:])
+            skip = max(0, skip - len(rows))
+
+    def extend(self, recent: _Recent, rows: Ints | None = None) -> None:
+        if not self._after:
+            return
+        rows, batch = recent.chunk.rows_of(self.page.stream) if rows is None else rows, recent.chunk.batch
+        if self.page.latest.resolution:
+            during = int((batch.offsets[rows] <= self.page.latest.last_offset).sum())
+            rows = rows[: during + self._after]
+            self._after -= len(rows) - during
+        own = [index for index, name in enumerate(self.features) if name in batch.features]
+        columns = [batch.features.index(self.features[index]) for index in own]
+        parts = np.full((1 + len(Evidence._fields), len(rows), len(self.features)), np.nan)
+        parts[0][:, own] = batch.values[rows[:, None], columns]
+        _, here, there = np.intersect1d(rows, recent.explained, assume_unique=True, return_indices=True)
+        parts[1:, here[:, None], own] = recent.evidence[:, there[:, None], columns]
+        numbers = self._seen + np.arange(len(rows))
+        self._seen += len(rows)
+        points = np.column_stack([numbers, recent.chunk.when[rows], recent.score[rows], recent.alarm[rows], *parts])
+        self._points = self._thinned(np.concatenate([self._points, points[np.isfinite(points[:, 1])]]))
+
+    def _thinned(self, points: Floats) -> Floats:
+        while self._seen > _POINTS * self._stretch:
+            self._stretch *= 2
+        stretches = points[:, 0] // self._stretch
+        order = np.lexsort([-points[:, 2], stretches])
+        return points[order[np.unique(stretches[order], return_index=True)[1]]]
+
+
+class Closeups:
+    def __init__(self) -> None:
+        self.of: dict[str, Closeup] = {}
+        """By incident id."""
+        self._recents: deque[_Recent] = deque()
+        self._size = 0
+
+    def add(self, chunk: Chunk, outcome: Outcome, sent: list[Page]) -> None:
+        result = outcome.result
+        explained = np.flatnonzero(result.explained)
+        evidence = np.array([part[explained] for part in result.evidence])
+        recent = _Recent(chunk, result.score, result.alarm, explained, evidence)
+        while self._size > _RECENT_VALUES:
+            self._size -= self._recents.popleft().size
+        self._recents.append(recent)
+        self._size += recent.size
+        for closeup in self.of.values():
+            closeup.extend(recent)
+        pages = nlargest(MAX_CLOSEUPS, [*(c.page for c in self.of.values()), *sent], key=lambda page: page.gravity)
+        self.of = {page.first.id: self.of.get(page.first.id) or self._start(page) for page in pages}
+
+    def _start(self, page: Page) -> Closeup:
+        closeup = Closeup(page)
+        closeup.start(self._recents)
+        return closeup

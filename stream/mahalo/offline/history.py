@@ -1,0 +1,76 @@
+"""Where history comes from: a file, or a topic that is only read."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from tqdm import tqdm
+
+from mahalo.arrays import Flags
+from mahalo.config import Config
+from mahalo.config.section import seconds
+from mahalo.errors import UserError
+from mahalo.incidents.similar import Library
+from mahalo.offline.replay import Chunk
+from mahalo.pipeline import Sink
+from mahalo.records import files
+from mahalo.records.batch import Names
+from mahalo.state.labels import LabelFolder
+
+_NORMAL = {"", "0", "false", "no", "n", "normal", "ok", "none", "null", "nan", "na", "n/a"}
+
+
+def history(config: Config, path: Path | None, since: str | None, label: str | None = None) -> Iterator[Chunk]:
+    """The file's records, or without one the topic's."""
+    if path is None and not config.kafka.topic:
+        raise UserError("name a file to read, or a topic with --brokers and --topic")
+    if path is None and label:
+        raise UserError("--label names a column of a file; a topic has none")
+    if path is not None and since:
+        raise UserError("--since is for topics; a file is read whole")
+    return _topic(config, since) if path is None else _file(config, path, label)
+
+
+def check_output(output: Path, path: Path | None) -> None:
+    if path and path.exists() and output.exists() and output.samefile(path):
+        raise UserError(f"-o {output} would overwrite the input")
+
+
+def labelled_incidents(config: Config, path: Path | None, state: Path | None) -> tuple[Library | None, list[Sink]]:
+    """The operator's labels, and sinks that remember new incidents in a state folder so that they can be labelled."""
+    if state:
+        labels = LabelFolder(state, config)
+        return labels.library, [labels.remember]
+    if path is None:
+        from mahalo.kafka.labels import LabelTopic
+
+        return LabelTopic(config).load(), []
+    return None, []
+
+
+def _file(config: Config, path: Path, label: str | None) -> Iterator[Chunk]:
+    timed = config.input.time is not None
+    if label is None:
+        return (Chunk(path.name, batch, timed) for batch in files.read(path, config.input))
+    return (
+        Chunk(path.name, batch, timed, _flags(words)) for batch, words in files.read_with(path, config.input, label)
+    )
+
+
+def _flags(words: Names) -> Flags:
+    return np.array([word.strip().lower() not in _NORMAL for word in words.names], bool)[words.codes]
+
+
+def _topic(config: Config, since: str | None) -> Iterator[Chunk]:
+    from mahalo.kafka import reader
+
+    try:
+        back = seconds(since)
+    except ValueError as error:
+        raise UserError(f"--since: {error}") from None
+    assert back is None or isinstance(back, float)
+    with tqdm(unit=" records", unit_scale=True, disable=None, leave=False, delay=1) as progress:
+        for source, batch in reader.read(config, back):
+            if len(batch):
+                yield Chunk(source, batch, timed=True)
+                progress.update(len(batch))

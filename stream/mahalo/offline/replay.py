@@ -1,0 +1,104 @@
+"""History through the production pipeline, with nothing committed and nobody notified."""
+
+from dataclasses import dataclass
+from math import inf
+from typing import NamedTuple
+
+import numpy as np
+
+from mahalo.arrays import Flags, Floats, Ints
+from mahalo.config import Config
+from mahalo.incidents.incident import RANK, Incident
+from mahalo.incidents.similar import Library
+from mahalo.model.result import Explain
+from mahalo.pipeline import Outcome, Pipeline
+from mahalo.records.batch import Batch
+
+Stream = tuple[str, str]
+"""A source and a key: what one model belongs to."""
+
+
+class Chunk(NamedTuple):
+    """A batch of history."""
+
+    source: str
+    batch: Batch
+    timed: bool
+    labels: Flags | None = None
+    """True inside a labelled anomaly."""
+
+    @property
+    def when(self) -> Floats:
+        """Each record's place in history: its time, or its row number where history has no times."""
+        return self.batch.times if self.timed else self.batch.offsets.astype(np.float64)
+
+    def rows_of(self, stream: Stream) -> Ints:
+        (source, key), (names, codes) = stream, self.batch.keys
+        if source != self.source or key not in names:
+            return np.empty(0, np.int64)
+        return np.flatnonzero(codes == names.index(key))
+
+
+@dataclass
+class Page:
+    """An incident that receivers would have been told of. Its moments are in the units of `Chunk.when`."""
+
+    first: Incident
+    latest: Incident
+    started: float
+    sent: float
+    resolved: float = inf
+
+    @property
+    def stream(self) -> Stream:
+        return self.first.source, self.first.key
+
+    @property
+    def gravity(self) -> tuple[int, float, int]:
+        return RANK[self.latest.severity], self.latest.peak, self.latest.alarms
+
+
+class Replay:
+    """One pipeline per partition or file, as in the service."""
+
+    def __init__(self, config: Config, library: Library | None = None) -> None:
+        self.pipelines: dict[str, Pipeline] = {}
+        self._config, self._library = config, library
+        self._open: dict[str, Page] = {}
+
+    def process(self, chunk: Chunk, explain: Explain = "alarms") -> tuple[Outcome, list[Page]]:
+        """Returns the outcome and the pages sent. Later chunks bring those pages up to date in place."""
+        if chunk.source not in self.pipelines:
+            self.pipelines[chunk.source] = Pipeline(self._config, chunk.source, library=self._library)
+        pipeline = self.pipelines[chunk.source]
+        pipeline.explain = explain
+        outcome, when, sent = pipeline.process(chunk.batch), chunk.when, []
+        for incident in outcome.incidents:
+            if incident.muted:
+                continue
+            now = float(when[min(int(np.searchsorted(chunk.batch.offsets, incident.last_offset)), len(when) - 1)])
+            if incident.id not in self._open:
+                started = (incident.started or now) if chunk.timed else incident.offset
+                sent.append(Page(incident, incident, started, now))
+                self._open[incident.id] = sent[-1]
+            self._open[incident.id].latest = incident
+            if incident.resolution:
+                self._open.pop(incident.id).resolved = now
+        return outcome, sent
+
+    def finish(self) -> None:
+        """Bring the counts of pages that are still open up to date."""
+        for pipeline in self.pipelines.values():
+            for incident in pipeline.tracker.open():
+                if incident.id in self._open:
+                    self._open[incident.id].latest = incident
+
+
+def bounds(when: Floats) -> tuple[float, float]:
+    """The first and last moments that are not far out from the rest."""
+    when = when[np.isfinite(when)]
+    if not len(when):
+        return 0, 0
+    low, high = np.quantile(when, [0.02, 0.98], method="nearest")
+    near = when[(when >= 2 * low - high) & (when <= 2 * high - low)]
+    return float(near.min()), float(near.max())

@@ -1,0 +1,73 @@
+"""Finds stored models, without changing or locking them, and gives an overview."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from mahalo.config import Config
+from mahalo.errors import UserError
+from mahalo.incidents.text import printable
+from mahalo.model.baseline import Baseline
+from mahalo.model.fleet import Fleet
+from mahalo.offline.diagnosis import diagnose, status
+from mahalo.offline.wording import columns, counted
+from mahalo.state import archive, folder
+from mahalo.state.snapshot import Base, Key, UnusableState, with_settings
+
+_LISTED = 20
+Named = tuple[str, Baseline]
+
+
+def stored_baselines(config: Config, key: str | None, state: Path | None, reference: Path | None) -> Iterator[Named]:
+    """Those of `key`, or all."""
+    if state and reference:
+        raise UserError("give --state or --reference, not both")
+    if state:
+        if state.is_file():
+            raise UserError(f"{state} is a file; --state takes a folder, --reference a file")
+        with folder.explained(state):
+            yield from _baselines(config, key, "", *archive.read(state / folder.FILE))
+    elif config.kafka.topic and not reference:
+        from mahalo.kafka.store import stored
+
+        for source, base, keys in stored(config):
+            yield from _baselines(config, key, source, base, keys)
+    elif path := reference or config.model.reference:
+        try:
+            yield from _baselines(config, key, "", *archive.read(path))
+        except (UnusableState, OSError) as error:
+            raise UserError(f"cannot read the reference {path}: {error}") from None
+    else:
+        raise UserError("say what to inspect: --state DIR, --reference FILE, or --brokers and --topic")
+
+
+def describe(baselines: Iterable[Named], key: str | None) -> Iterator[str]:
+    """A list of the keys, and a diagnosis of the one that has learned most."""
+    rows, fullest = [], None
+    for name, baseline in baselines:
+        sizes = baseline.records, len(baseline.features), len(baseline.modes)
+        rows.append([name, status(baseline), *(f"{size:,}" for size in sizes)])
+        if fullest is None or baseline.records > fullest[1].records:
+            fullest = name, baseline
+    if fullest is None:
+        wanted = (
+            "no model is stored yet" if key is None else f"no model is stored for {key!r}; leave KEY out for a list"
+        )
+        raise UserError(wanted)
+    if len(rows) > 1:
+        tally = ", ".join(f"{count:,} {name}" for name, count in sorted(Counter(row[1] for row in rows).items()))
+        yield f"{counted(len(rows), 'model')}: {tally}. Name a key to see its model.\n"
+        rows.sort(key=lambda row: (row[1] == "ready", row[0]))
+        yield from columns([["key", "status", "records", "features", "modes"], *rows[:_LISTED]])
+        yield f"and {len(rows) - _LISTED:,} more\n" if len(rows) > _LISTED else ""
+    yield fullest[0]
+    yield from diagnose(fullest[1])
+
+
+def _baselines(config: Config, wanted: str | None, source: str, base: Base, keys: Iterable[Key]) -> Iterator[Named]:
+    models = Fleet(with_settings(config, base.settings))
+    for key in keys:
+        if wanted in (None, key.name):
+            models.restore(key.name, key.model.state())
+            yield (printable(key.name) or "(any key)") + (source and f" in {source}"), models.baseline(key.name)
+            models.reset(key.name)
