@@ -47,7 +47,7 @@ def departures(result: Result, rows: Ints) -> Ints:
     with np.errstate(all="ignore"):
         plain, given = (observed - expected) / spread, (observed - implied) / implied_spread
     sigmas = np.stack([plain, -plain, given, -given], axis=2)
-    return (np.log(np.minimum(np.fmax(sigmas, 1), 1e3)) * _UNIT).astype(np.int64)  # type: ignore[no-any-return]
+    return (np.log(np.minimum(np.fmax(sigmas, 1), 1e3)) * _UNIT).astype(np.int64)
 
 
 class Sketch:

@@ -26,7 +26,7 @@ class Index:
         self._metric, self._rows = metric, metric.rows(X).copy()
         self.exact = len(self._rows) <= EXACT_UP_TO if exact is None else exact
         points = metric.transform(self._rows)
-        self._space = points if self.exact else _graph(points)
+        self._space: Any = points if self.exact else _graph(points)
 
     def search(self, queries: Any, k: int = 10) -> tuple[Floats, Ints]:
         """(q, k) distances and row numbers of X, the nearest first. The distances are exact either way."""

@@ -53,4 +53,4 @@ def _typical(residuals: Floats, classes: list[Ints]) -> Floats:
 
 def _of_eigenvalues(matrix: Floats, function: Callable[[Floats], Floats]) -> Floats:
     values, vectors = np.linalg.eigh(matrix)
-    return (vectors * function(values)) @ vectors.T
+    return np.asarray((vectors * function(values)) @ vectors.T)

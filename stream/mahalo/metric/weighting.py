@@ -2,11 +2,13 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import compress
 from math import sqrt
 from typing import NamedTuple
 
 import numpy as np
 
+from mahalo.arrays import Ints
 from mahalo.errors import UserError
 from mahalo.incidents.similar import Example, Shelf, Weights
 from mahalo.metric.learning import FOLDS, LONG, SPREAD, descend, folds
@@ -46,13 +48,13 @@ def trial(examples: Sequence[Example], least: float) -> Trial:
         raise UserError(f"learning needs two labels with three incidents each; {len(examples)} incidents are labelled")
     fold, result = folds(labels, np.arange(len(labels)), np.random.default_rng(0)), Trial([], [])
     for held in range(FOLDS):
-        known = [examples[i] for i in np.flatnonzero(fold != held)]
+        known = list(compress(examples, fold != held))
         for answers, shelf in zip(result, (Shelf(known), Shelf(known, learn(known))), strict=True):
-            for case, label in (examples[i] for i in np.flatnonzero(fold == held)):
+            for case, label in compress(examples, fold == held):
                 named = [example.label for _, example in shelf.closest(case, least)]
                 answers += [named[:1] == [label], set(named) <= {label}]
     return result
 
 
-def _codes(examples: Sequence[Example]) -> np.ndarray:
+def _codes(examples: Sequence[Example]) -> Ints:
     return np.unique([repr(label) for _, label in examples], return_inverse=True)[1]

@@ -94,9 +94,6 @@ class LabelFolder(LabelStore):
     def __str__(self) -> str:
         return str(self._path.parent)
 
-    def close(self) -> None:
-        """Nothing stays open between writes."""
-
     def write(self, entries: Entries) -> None:
         self._keep([], entries)
 

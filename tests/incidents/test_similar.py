@@ -1,0 +1,76 @@
+import numpy as np
+import pytest
+
+from mahalo import Config
+from mahalo.config.labels import LabelSettings
+from mahalo.incidents.similar import Case, Example, Label, Library, Shelf
+from mahalo.pipeline import Pipeline
+from tests.metric.plant import BACKUP, DISK, NET, batch, host
+
+
+def run(faults, library=None, key="new", seed=1, length=30, step=10_000):
+    rows, pipeline = host(faults, seed, length)[0], Pipeline(Config(), "file", library=library)
+    outcomes = [pipeline.process(batch(rows[at : at + step], key, at)) for at in range(0, len(rows), step)]
+    return [incident for outcome in outcomes for incident in outcome.incidents], outcomes
+
+
+@pytest.fixture(scope="module")
+def shelf():
+    resolved = [i for i in run([DISK, NET, BACKUP], key="old", seed=0)[0] if i.event == "resolved"]
+    labels = Label(text="disk"), Label(text="net"), Label(text="backup", normal=True)
+    return Shelf(map(Example._make, zip(map(Case.of, resolved), labels, strict=True)))
+
+
+def silencing(shelf):
+    return Library(LabelSettings(normal="silence"), shelf)
+
+
+def test_a_fault_on_another_host_in_other_units_is_named_as_it_opens(shelf):
+    bigger = {name: 2 * size for name, size in DISK.items()}
+    opened = [i for i in run([NET, bigger], Library(shelf=shelf))[0] if i.event == "opened"]
+    assert [[(match.label, match.key) for match in i.similar] for i in opened] == [[("net", "old")], [("disk", "old")]]
+    assert all(incident.severity != "info" for incident in opened)
+
+
+@pytest.mark.parametrize("fault", [{"mem": 15}, {"disk": -15, "queue": -8}, {"queue": 15, "mem": 15, "load": 15}])
+def test_nothing_is_said_of_an_unknown_fault(shelf, fault):
+    incidents = run([fault], Library(shelf=shelf))[0]
+    assert incidents
+    assert not any(incident.similar for incident in incidents)
+
+
+def test_an_incident_does_not_look_like_itself(shelf):
+    assert not any(i.similar for i in run([DISK, NET, BACKUP], Library(shelf=shelf), key="old", seed=0)[0])
+
+
+def test_a_normal_match_is_lowered_and_silenced_only_on_request(shelf):
+    assert {(i.severity, i.muted) for i in run([BACKUP], Library(shelf=shelf))[0]} == {("info", False)}
+    assert {(i.severity, i.muted) for i in run([BACKUP], silencing(shelf))[0]} == {("info", True)}
+
+
+def test_a_much_bigger_one_is_not_normal(shelf):
+    opened = run([{"cpu": 60, "net": 60}], silencing(shelf))[0][0]
+    assert opened.similar[0].label == "backup"
+    assert opened.severity != "info"
+    assert not opened.muted
+
+
+def test_a_silenced_one_that_goes_on_too_long_is_sent(shelf):
+    incidents = run([BACKUP], silencing(shelf), length=150)[0]
+    assert incidents[0].muted
+    assert next(i.alarms for i in incidents if not i.muted and i.severity != "info") == 64
+
+
+def test_a_close_fault_outweighs_a_normal(shelf):
+    backup = next(case for case, label in shelf.examples.values() if label.normal)
+    both = Shelf([*shelf.examples.values(), Example(backup.model_copy(update={"id": "z"}), Label(text="theft"))])
+    assert not any(i.muted or i.severity == "info" for i in run([BACKUP], silencing(both))[0])
+
+
+def test_labels_change_no_result_and_batches_change_no_match(shelf):
+    faults = [BACKUP, DISK]
+    (_, (plain,)), (whole, (labelled,)) = run(faults), run(faults, silencing(shelf))
+    for name in ("distance", "score", "alarm"):
+        assert np.array_equal(getattr(plain.result, name), getattr(labelled.result, name), equal_nan=True)
+    pieces = run(faults, silencing(shelf), step=7)[0]
+    assert [(i.signature, i.similar, i.muted) for i in pieces] == [(i.signature, i.similar, i.muted) for i in whole]
