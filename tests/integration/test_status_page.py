@@ -1,13 +1,13 @@
 from math import nan
 
 import pytest
-from tests.observe.made_up import incident, monitor, outcome, report, storm
-from tests.servers import wait_until
-from tests.servers.browser import chromium, errors
 
 from mahalo.incidents.signature import Match
 from mahalo.model.result import Cause
 from mahalo.observe.server import serve
+from tests.observe.made_up import incident, monitor, outcome, report, storm
+from tests.servers import wait_until
+from tests.servers.browser import chromium, errors
 
 
 @pytest.fixture(scope="module")

@@ -3,12 +3,12 @@ from math import nan
 from types import SimpleNamespace
 
 import numpy as np
-from tests.observe.made_up import get, incident, monitor, outcome, report, scrape, storm
-from tests.servers.prometheus import promtool
 
 from mahalo.config import Config
 from mahalo.observe.monitor import Monitor
 from mahalo.observe.server import serve
+from tests.observe.made_up import get, incident, monitor, outcome, report, scrape, storm
+from tests.servers.prometheus import promtool
 
 
 def scraped(watched):

@@ -5,11 +5,11 @@ from urllib.parse import urlsplit
 from urllib.request import urlopen
 
 import pytest
-from tests.observe.made_up import get, monitor, scrape
-from tests.servers import listening, wait_until
 
 from mahalo.errors import ServiceError
 from mahalo.observe.server import MAX_CONNECTIONS, serve
+from tests.observe.made_up import get, monitor, scrape
+from tests.servers import listening, wait_until
 
 
 def answer(url, data=None):
@@ -57,6 +57,6 @@ def test_connections_past_the_limit_are_refused_until_others_end():
         with ExitStack() as idle:
             for _ in range(MAX_CONNECTIONS):
                 idle.enter_context(socket.create_connection(("127.0.0.1", urlsplit(url).port)))
-            with pytest.raises(OSError, match="closed|reset|pipe"):
+            with pytest.raises(OSError, match=r"closed|reset|pipe"):
                 get(f"{url}healthz")
         assert wait_until(lambda: get(f"{url}healthz")) == "ok\n"

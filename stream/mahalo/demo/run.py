@@ -37,7 +37,9 @@ def demo_config(given: Config, brokers: str | None) -> Config:
 def show(config: Config, duration: float) -> None:
     monitor, terminal = Monitor(config), Terminal(config, live_from=time.time() - 1)
     with serve(monitor) as url:
-        click.echo(f"Simulating {len(HOSTS)} hosts. Ctrl-C stops.\nStatus page: {click.style(url, bold=True)}", err=True)
+        click.echo(
+            f"Simulating {len(HOSTS)} hosts. Ctrl-C stops.\nStatus page: {click.style(url, bold=True)}", err=True
+        )
         (_through_kafka if config.kafka.brokers else _in_process)(monitor, terminal, duration)
 
 
