@@ -43,9 +43,9 @@ def score(
     INPUT is CSV, JSON Lines, Parquet or .npy; - is standard input. Results go to standard output as JSON Lines unless
     -o is given. No alert is sent.
     """
-    from mahalo.records import files, results, writers
+    from mahalo.records import files, results, streams, writers
 
-    output = None if output == files.STDIN else output
+    output = None if output == streams.STDIN else output
     if output and output.exists() and source.exists() and output.samefile(source):
         raise UserError(f"{output} is the input; write the results to another file")
     absent = [name for name in ("key", "time") if not getattr(config.input, name)]

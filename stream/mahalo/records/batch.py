@@ -59,6 +59,8 @@ class Batch:
     """By row."""
     side: Names | None = None
     """A field that was asked for besides, such as a label. The model never sees it."""
+    words: dict[str, str] = field(default_factory=dict)
+    """For each field that had text or a date in place of a number, an example."""
 
     def __len__(self) -> int:
         return len(self.values)

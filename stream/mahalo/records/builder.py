@@ -30,7 +30,6 @@ class Builder:
     def __init__(self, settings: InputSettings, count: int, side: str | None = None, room: float = math.inf) -> None:
         self.rows: Ints = np.arange(count)
         self.words: dict[str, str] = {}
-        """For each feature that had text in place of a number, an example."""
         self._settings, self._side, self._room = settings, side, room
         self._selection = Selection.of(settings, side)
         self._names: set[str] = set()
@@ -154,7 +153,7 @@ class Builder:
         if not (used := ~np.isnan(values).all(axis=0)).all():
             features, values = tuple(compress(features, used)), values.compress(used, axis=1)
         side = texts(self._role(self._side)) if self._side else None
-        return Batch(features, values, keys, stamps, offsets, modes, rejects, side)
+        return Batch(features, values, keys, stamps, offsets, modes, rejects, side, self.words)
 
     def _role(self, name: str) -> list[Any]:
         return self._roles.get(name) or [None] * len(self.rows)

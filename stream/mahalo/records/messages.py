@@ -49,8 +49,6 @@ class Decoder:
 
     def __init__(self, settings: InputSettings, side: str | None = None) -> None:
         self._settings, self._side = settings, side
-        self.words: dict[str, str] = {}
-        """For each feature of the latest batches that had text in place of a number, an example."""
         self._parse: Callable[[list[bytes]], list[Any]]
         if settings.format == "avro":
             from mahalo.records.avro import AvroParser
@@ -84,7 +82,6 @@ class Decoder:
         parsed = self._parse(values)
         for index, reject in refused.items():
             parsed[index] = reject
-        self.words = {}
         stamps = np.full(len(values), np.nan) if stamps is None else stamps
         return self._split(_Run(values, parsed, keys or Names.same(NO_KEY, len(values)), stamps, offsets))
 
@@ -125,7 +122,6 @@ class Decoder:
         message = np.repeat(np.arange(len(counts)), counts)
         batch = builder.finish(run.offsets[message], run.keys.take(message), run.stamps[message])
         batch.rejects.update(rejects)
-        self.words |= builder.words
         return batch
 
     def _floats(self, value: bytes) -> Any:

@@ -1,21 +1,55 @@
 """A file or a pipe as blocks of whole lines."""
 
 import codecs
+import gzip
 import io
 import os
 import select
+import shutil
+import sys
 import time
 from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+from typing import Any
 
 from mahalo.errors import UserError
 from mahalo.records import limits
 
+Stream = io.BufferedReader | gzip.GzipFile
+
+STDIN = Path("-")
 _BLOCK_BYTES = limits.MESSAGE_BYTES
 _PAUSE_SECONDS, _GATHER_SECONDS = 0.002, 0.05
 NOT_TEXT = 'it is not {} text; save it as UTF-8, or set input.encoding (often "cp1252" or "utf-16")'
 
 
-def blocks(stream: io.BufferedIOBase, encoding: str) -> Iterator[bytes]:
+@contextmanager
+def opened(path: Path) -> Iterator[Stream]:
+    stdin: Any = sys.stdin.buffer if path == STDIN else None
+    with nullcontext(stdin) if stdin else path.open("rb") as source:
+        stream = source if hasattr(source, "peek") else io.BufferedReader(source)
+        yield gzip.GzipFile(fileobj=stream) if stream.peek(2).startswith(b"\x1f\x8b") else stream
+
+
+def is_plain_file(stream: Stream, path: Path) -> bool:
+    return path != STDIN and stream.seekable() and not isinstance(stream, gzip.GzipFile)
+
+
+@contextmanager
+def on_disk(stream: Stream, path: Path) -> Iterator[Path]:
+    """The stream as a file, for formats that are not read from start to end."""
+    if is_plain_file(stream, path):
+        yield path
+        return
+    with NamedTemporaryFile() as copy:
+        shutil.copyfileobj(stream, copy)
+        copy.flush()
+        yield Path(copy.name)
+
+
+def blocks(stream: Stream, encoding: str) -> Iterator[bytes]:
     """UTF-8 with `\\n` line ends. Damaged bytes are passed on, and an overlong line is cut to just past the limit."""
     newlines, rest = io.IncrementalNewlineDecoder(None, translate=True), b""
     try:
@@ -34,7 +68,7 @@ def blocks(stream: io.BufferedIOBase, encoding: str) -> Iterator[bytes]:
         yield rest + b"\n"
 
 
-def _chunks(stream: io.BufferedIOBase) -> Iterator[bytes]:
+def _chunks(stream: Stream) -> Iterator[bytes]:
     """From a pipe, whatever has come when it pauses, so that a live source gets its results promptly."""
     live = os.name == "posix" and not stream.seekable()
     while chunk := bytearray(stream.read1(_BLOCK_BYTES) if live else stream.read(_BLOCK_BYTES)):
@@ -46,5 +80,5 @@ def _chunks(stream: io.BufferedIOBase) -> Iterator[bytes]:
         yield bytes(chunk)
 
 
-def _ready(stream: io.BufferedIOBase) -> bool:
+def _ready(stream: Stream) -> bool:
     return bool(select.select([stream], [], [], _PAUSE_SECONDS)[0])

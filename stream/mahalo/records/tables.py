@@ -1,7 +1,9 @@
 """Polars frames into batches: the common ground of CSV, Parquet and the Python interface."""
 
+import logging
 from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,8 @@ from mahalo.records.builder import Builder
 from mahalo.records.cells import HUGE
 from mahalo.records.fields import Field
 from mahalo.records.json_parser import parse_plainly
+
+log = logging.getLogger(__name__)
 
 INDEX = "__index_level_0__"
 """The column in which pandas saves an index that has no name."""
@@ -48,6 +52,16 @@ def require_columns(schema: Mapping[str, Any], settings: InputSettings, side: st
         nearest = get_close_matches(missing[0], names, 1)
         hint = f"did you mean {nearest[0]!r}?" if nearest else f"the columns are {', '.join(names[:20])}"
         raise UserError(f"there is no column {missing[0]!r}; {hint}")
+    for pattern in (
+        [] if arrays or settings.vector else [*(settings.features or []), *settings.ignore, *settings.counters]
+    ):
+        if not any(matches(name, [pattern]) for name in names):
+            _warn_of_absent(pattern)
+
+
+@lru_cache
+def _warn_of_absent(pattern: str) -> None:
+    log.warning("no column is named %r", pattern)
 
 
 def _names(schema: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
@@ -74,6 +88,8 @@ def _add_column(builder: Builder, field: Field, column: pl.Series) -> None:
     elif isinstance(kind, pl.Datetime | pl.Date):
         if field.has_role:
             builder.add_cells(field, rows, (column.dt.epoch("us").to_numpy() / 1e6).tolist())
+        elif field.feature:
+            builder.words[field.feature] = str(column.cast(pl.String).max())
     elif kind == pl.String and not field.has_role:
         _add_text(builder, field, column)
     elif field.feature and (column.dtype.is_numeric() or kind == pl.Boolean):
