@@ -47,7 +47,7 @@ services:
     command: [run, -c, /etc/mahalo/demo.toml]
     volumes: ["./deploy/demo.toml:/etc/mahalo/demo.toml:ro"]
     ports: ["127.0.0.1:9464:9464"]
-    stop_grace_period: 60s
+    stop_grace_period: 30s
 
   prometheus:
     image: prom/prometheus:v3.5.0

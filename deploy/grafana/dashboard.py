@@ -74,7 +74,7 @@ def listing(title, description, expressions, span):
 THRESHOLD = "max(mahalo_threshold)"
 ROWS = {
     "Now": [
-        figure("Open incidents", "Muted ones included.", "sum(mahalo_incidents_open)", "red"),
+        figure("Open incidents", "Silences and muted ones included.", "sum(mahalo_incidents_open)", "red"),
         figure("Keys ready", "Keys that are scored.", 'sum(mahalo_keys{state="ready"})'),
         figure("Keys warming", "Keys that are still learning a baseline.", 'sum(mahalo_keys{state="warming"})'),
         figure("Keys silent", "Keys that have stopped reporting.", 'sum(mahalo_keys{state="silent"})', "orange"),
@@ -85,7 +85,7 @@ ROWS = {
         listing(
             "Worst open incidents",
             "Each member names at most 100.",
-            {"peak score": "sort_desc(max by (key, source, severity, muted) (mahalo_incident_peak))"},
+            {"peak score": "sort_desc(max by (key, source, kind, severity, muted) (mahalo_incident_peak))"},
             span=10,
         ),
         logarithmic(

@@ -27,7 +27,6 @@ spec:
         prometheus.io/scrape: "true"
         prometheus.io/port: "9464"
     spec:
-      terminationGracePeriodSeconds: 60
       automountServiceAccountToken: false
       enableServiceLinks: false  # They would be named MAHALO_..., like config overrides.
       securityContext:

@@ -6,11 +6,11 @@ tests:
   - name: an incident alerts once although two members report it, unless it is muted
     interval: 1m
     input_series:
-      - series: mahalo_incident_peak{detector="bad",instance="a",source="t[0]",key="web-1",severity="critical",muted="false"}
+      - series: mahalo_incident_peak{detector="bad",instance="a",source="t[0]",key="web-1",kind="anomaly",severity="critical",muted="false"}
         values: 40 40 stale
-      - series: mahalo_incident_peak{detector="bad",instance="b",source="t[0]",key="web-1",severity="critical",muted="false"}
+      - series: mahalo_incident_peak{detector="bad",instance="b",source="t[0]",key="web-1",kind="anomaly",severity="critical",muted="false"}
         values: _ 45 stale
-      - series: mahalo_incident_peak{detector="good",source="t[0]",key="web-2",severity="warning",muted="true"}
+      - series: mahalo_incident_peak{detector="good",source="t[0]",key="web-2",kind="anomaly",severity="warning",muted="true"}
         values: 9x3
     alert_rule_test:
       - alertname: MahaloIncident
@@ -20,19 +20,20 @@ tests:
             exp_annotations: {summary: bad / web-1 has an open incident.}
       - {alertname: MahaloIncident, eval_time: 2m}
 
-  - name: silent keys are added up over members
+  - name: a silence is an alert of its own, and a stream without a key goes by its partition
     interval: 1m
     input_series:
-      - {series: 'mahalo_keys{detector="bad",instance="a",state="silent"}', values: 1x9}
-      - {series: 'mahalo_keys{detector="bad",instance="b",state="silent"}', values: 2x9}
-      - {series: 'mahalo_keys{detector="good",state="silent"}', values: 0x9}
-      - {series: 'mahalo_keys{detector="good",state="ready"}', values: 5x9}
+      - series: mahalo_incident_peak{detector="bad",source="t[0]",kind="silence",severity="warning",muted="false"}
+        values: 0x3
+      - series: mahalo_incident_peak{detector="good",source="t[0]",kind="silence",severity="warning",muted="true"}
+        values: 0x3
     alert_rule_test:
-      - alertname: MahaloKeysSilent
-        eval_time: 6m
+      - {alertname: MahaloIncident, eval_time: 1m}
+      - alertname: MahaloKeySilent
+        eval_time: 1m
         exp_alerts:
-          - exp_labels: {detector: bad, severity: warning}
-            exp_annotations: {summary: 3 keys of bad have stopped reporting.}
+          - exp_labels: {detector: bad, source: "t[0]", severity: warning}
+            exp_annotations: {summary: "bad / t[0] has stopped reporting."}
 
   - name: a detector that vanishes is down, and one that scales in is not
     interval: 1m

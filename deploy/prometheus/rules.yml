@@ -4,16 +4,14 @@ groups:
   - name: mahalo-incidents
     rules:
       - alert: MahaloIncident
-        expr: max by (detector, source, key, severity) (mahalo_incident_peak{muted="false"})
+        expr: max by (detector, source, key, severity) (mahalo_incident_peak{kind="anomaly",muted="false"})
         annotations:
           summary: "{{ $labels.detector }} / {{ or $labels.key $labels.source }} has an open incident."
 
-      - alert: MahaloKeysSilent
-        expr: sum by (detector) (mahalo_keys{state="silent"}) > 0
-        for: 5m
-        labels: {severity: warning}
+      - alert: MahaloKeySilent
+        expr: max by (detector, source, key, severity) (mahalo_incident_peak{kind="silence",muted="false"})
         annotations:
-          summary: "{{ $value }} keys of {{ $labels.detector }} have stopped reporting."
+          summary: "{{ $labels.detector }} / {{ or $labels.key $labels.source }} has stopped reporting."
 
   # While one of these fires, no news from the detector is not good news.
   - name: mahalo-blind

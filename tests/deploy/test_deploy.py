@@ -36,6 +36,7 @@ def parses(arguments):
     return main.commands[name].make_context(name, rest)
 
 
+@pytest.mark.filterwarnings("ignore:Prefer using dashboardv2")
 def test_the_committed_dashboard_is_what_its_script_builds():
     script = runpy.run_path(ROOT / "deploy/grafana/dashboard.py")
     assert json.loads(script["TARGET"].read_text()) == json.loads(script["build"]())

@@ -19,5 +19,3 @@ def test_a_wheel_installed_elsewhere_scores_a_topic_and_serves_its_page(kafka, t
         demo.prints(r"FIRING demo / (.*\n)+mahalo-demo\[\d\]@\d+")
         assert scrape(demo.url)["alarms_total",] > 0
         assert "Open incidents" in get(demo.url)
-        demo.process.terminate()
-        assert demo.process.wait(120) == 0

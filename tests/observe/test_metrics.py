@@ -59,7 +59,10 @@ def test_partitions_are_added_up_and_leave_with_their_series():
     assert series(values, "keys") == {("ready",): 26, ("warming",): 4, ("silent",): 1}
     assert round(values["warmup_progress_ratio",], 9) == 0.5
     assert (values["lag_messages",], values["snapshot_timestamp_seconds",], values["condition_number",]) == (7, 100, 90)
-    assert (values["incidents_open",], values["incident_peak", "web-1", "true", "warning", "t[1]"]) == (2, 40)
+    assert (values["incidents_open",], values["incident_peak", "web-1", "anomaly", "true", "warning", "t[1]"]) == (
+        2,
+        40,
+    )
     parts = "observed", "expected_low", "expected_high"
     assert [values[f"feature_{part}", "disk.await_ms", "web-1", "t[0]"] for part in parts] == [48, 4, 9]
 
@@ -90,7 +93,7 @@ def test_muted_incidents_do_not_crowd_out_one_that_should_page():
     watched = monitor()
     muted = [incident(f"k{n}", severity="critical", muted=True) for n in range(200)]
     watched.report({"t[0]": report([*muted, incident(peak=5)])})
-    assert scraped(watched)["incident_peak", "web-1", "false", "warning", "t[0]"] == 5
+    assert scraped(watched)["incident_peak", "web-1", "anomaly", "false", "warning", "t[0]"] == 5
 
 
 def test_promtool_accepts_every_metric_whatever_the_keys_hold():

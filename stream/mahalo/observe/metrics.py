@@ -23,7 +23,7 @@ class Collector:
         self._monitor = monitor
 
     def collect(self) -> list[Metric]:
-        service, totals = list(self._service()), self._monitor.totals()
+        service, totals = list(self._service()), self._monitor.totals
         with self._monitor.lock:
             return [*self._records(), *self._keys(totals), *self._incidents(totals), *service]
 
@@ -54,8 +54,8 @@ class Collector:
         yield self._family("snapshot_timestamp_seconds", "When all their state was last stored.", totals.snapshot_time)
 
     def _incidents(self, totals: Totals) -> Iterator[Metric]:
-        labels = "source", "key", "severity", "muted"
-        peaks = {(it.source, it.key, it.severity, str(it.muted).lower()): it.peak for it in totals.worst}
+        labels = "source", "key", "kind", "severity", "muted"
+        peaks = {(it.source, it.key, it.kind, it.severity, str(it.muted).lower()): it.peak for it in totals.worst}
         yield self._family("incidents_open", "Incidents that are open.", totals.open)
         yield self._family("incident_events_total", "Changes of incidents.", self._monitor.events, "event")
         yield self._family("incident_peak", "Peak score of the worst open ones.", peaks, *labels)

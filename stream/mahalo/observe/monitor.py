@@ -4,8 +4,8 @@ import heapq
 import threading
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -31,7 +31,7 @@ class Report(NamedTuple):
 
     census: Census
     incidents: Sequence[Incident]
-    """The open ones."""
+    """The open ones, silences included."""
     silent: int = 0
     """Keys that have stopped reporting."""
     lag: int = 0
@@ -53,6 +53,23 @@ class Totals(NamedTuple):
     open: int
     worst: list[Incident]
     """At most `NAMED_INCIDENTS` of the open ones, the most urgent first."""
+
+    @classmethod
+    def of(cls, reports: Collection[Report]) -> Self:
+        warming = sum(report.census.warming for report in reports)
+        progress = sum(report.census.warming * report.census.warmup_progress for report in reports)
+        ready = sum(report.census.keys for report in reports) - warming
+        incidents = [incident for report in reports for incident in report.incidents]
+        return cls(
+            partitions=len(reports),
+            keys={"ready": ready, "warming": warming, "silent": sum(report.silent for report in reports)},
+            warmup_progress=progress / warming if warming else 1.0,
+            condition=max((report.census.worst_condition for report in reports), default=1.0),
+            lag=sum(report.lag for report in reports),
+            snapshot_time=min((report.snapshot_time for report in reports if report.snapshot_time), default=None),
+            open=len(incidents),
+            worst=heapq.nlargest(NAMED_INCIDENTS, incidents, key=_urgency),
+        )
 
 
 def _urgency(incident: Incident) -> tuple[bool, int, float]:
@@ -84,8 +101,9 @@ class Monitor:
         self.distance, self.score, self.latency = map(Histogram, (DISTANCE_BOUNDS, SCORE_BOUNDS, LATENCY_BOUNDS))
         self.seconds: deque[Second] = deque(maxlen=CHART_SECONDS)
         self.recent: deque[Incident] = deque(maxlen=RECENT_INCIDENTS)
+        self.totals = Totals.of([])
         self._pins = set(config.http.pinned_keys)
-        self._reports: Mapping[str, Report] = {}
+        self._refreshed: dict[str, int] = {}
 
     def __call__(self, outcome: Outcome) -> None:
         with self.lock:
@@ -96,11 +114,9 @@ class Monitor:
 
     def report(self, partitions: Mapping[str, Report]) -> None:
         """State all the partitions that this process owns now, by source. Call it about once a second."""
-        with self.lock:
-            for source, report in partitions.items():
-                before = self._reports[source].census.refreshes if source in self._reports else 0
-                self.refreshes += max(report.census.refreshes - before, 0)
-            self._reports = dict(partitions)
+        before, self._refreshed = self._refreshed, {source: it.census.refreshes for source, it in partitions.items()}
+        self.refreshes += sum(max(count - before.get(source, 0), 0) for source, count in self._refreshed.items())
+        self.totals = Totals.of(partitions.values())
 
     def took(self, seconds: Floats) -> None:
         """Count how long messages took from their Kafka timestamp to their result."""
@@ -113,24 +129,6 @@ class Monitor:
         minute = [second for second in self.seconds if second.time >= since]
         top = highest(TOP_KEYS, *(second.top for second in minute))
         return top | highest(len(self._pins), *(second.pinned for second in minute))
-
-    def totals(self) -> Totals:
-        """Needs no lock, so that sorting a storm of incidents does not hold up scoring."""
-        reports = self._reports.values()
-        warming = sum(report.census.warming for report in reports)
-        progress = sum(report.census.warming * report.census.warmup_progress for report in reports)
-        ready = sum(report.census.keys for report in reports) - warming
-        incidents = [incident for report in reports for incident in report.incidents]
-        return Totals(
-            partitions=len(reports),
-            keys={"ready": ready, "warming": warming, "silent": sum(report.silent for report in reports)},
-            warmup_progress=progress / warming if warming else 1.0,
-            condition=max((report.census.worst_condition for report in reports), default=1.0),
-            lag=sum(report.lag for report in reports),
-            snapshot_time=min((report.snapshot_time for report in reports if report.snapshot_time), default=None),
-            open=len(incidents),
-            worst=heapq.nlargest(NAMED_INCIDENTS, incidents, key=_urgency),
-        )
 
     def _count(self, outcome: Outcome) -> None:
         result, keys, now = outcome.result, outcome.batch.keys, time.time()
