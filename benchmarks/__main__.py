@@ -18,6 +18,11 @@ GROUPS = {
     "files": ("commands", "mahalo score and backtest on a CSV file, whole process, against River"),
     "flat": ("commands", "their peak memory as the file grows"),
     "startup": ("commands", "help, a small file, and the first compilation"),
+    "kafka": ("service", "mahalo run with a JSON record a message, against plain consumers"),
+    "packed": ("service", "mahalo run with many records a message"),
+    "latency": ("service", "the results topic, the wait for a result, and an idle consumer"),
+    "awkward": ("service", "bad messages and Avro"),
+    "snapshots": ("service", "snapshots under load"),
 }
 
 
@@ -25,7 +30,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         prog="python -m benchmarks",
         description=__doc__,
-        epilog="groups:\n" + "\n".join(f"  {name:10}{about}" for name, (_, about) in GROUPS.items()),
+        epilog="groups:\n" + "\n".join(f"  {name:11}{about}" for name, (_, about) in GROUPS.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("groups", nargs="*", metavar="GROUP", help="default: all")

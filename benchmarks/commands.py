@@ -67,10 +67,10 @@ def _csv(folder: str, rows: int, width: int) -> Path:
 
 
 def _run(folder: str, *arguments: str | Path, **environment: str) -> Cost:
-    with on_cores(CORES[-1:]):
+    with on_cores(CORES[-1:]), Path(folder, "log").open("w") as log:
         began = time.perf_counter()
         process = psutil.Popen(
-            [*MAHALO, *arguments], cwd=folder, env=os.environ | environment, stdout=subprocess.DEVNULL
+            [*MAHALO, *arguments], cwd=folder, env=os.environ | environment, stdout=subprocess.DEVNULL, stderr=log
         )
     peak = 0
     while process.poll() is None:
@@ -78,7 +78,7 @@ def _run(folder: str, *arguments: str | Path, **environment: str) -> Cost:
             memory = process.memory_info()
             peak = max(peak, memory.rss - getattr(memory, "shared", 0))  # Pages of mapped files are only a cache.
         time.sleep(0.005)
-    assert process.returncode == 0, f"mahalo {arguments[0]} failed"
+    assert process.returncode == 0, Path(folder, "log").read_text()
     return Cost(time.perf_counter() - began, peak / 2**20)
 
 

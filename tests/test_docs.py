@@ -83,10 +83,9 @@ def unknown_words(page):
                     ]
                     if word.partition("=")[0] not in [*known, "-h"]:
                         yield f"{command.name} {word}"
-                elif command is main and word.islower():
-                    if not (command := main.commands.get(word)):
-                        yield word
-                        break
+                elif command is main and word.islower() and not (command := main.commands.get(word)):
+                    yield word
+                    break
 
 
 def broken_links(page):

@@ -188,7 +188,7 @@ def _band(name: str, middle: Floats, spread: Floats, colour: str, own: Figure) -
     known, reach = np.isfinite(middle), RANGE_SIGMAS * spread
     edge: Figure = own | {"connectgaps": not known.all(), "legendgroup": name}
     return [
-        _line(name, middle - reach, colour, 0, **edge | {"showlegend": False}),
+        _line(name, middle - reach, colour, 0, **edge) | {"showlegend": False},
         _line(name, middle + reach, colour, 0, fill="tonexty", fillcolor=colour, **edge),
     ]
 
