@@ -34,21 +34,23 @@ _names_a_key = _words(
     "(host|device|machine|sensor|node|instance|server|pod|unit|asset|station|service|tenant|key).?(name|id)?"
 )
 _names_an_id = _words("id|uuid|index|idx|row|seq|sequence|serial|pid|port|unnamed: 0")
-_names_a_label = _words("labels?|class|y|anomaly|anomalous|outlier|attack|fault|failure|fraud|changepoint|warmup")
+_names_a_label = _words("labels?|class|y|anomaly|anomalous|outlier|attack|fault|failure|fraud")
 
 
 class Sample(NamedTuple):
     table: pl.DataFrame
     """The features, the key and the time of the records that were not rejected."""
     words: dict[str, str]
+    is_all: bool
 
     @classmethod
     def of(cls, source: Source, settings: InputSettings) -> "Sample":
-        frames, words, cause = [], dict[str, str](), "there are no records"
-        rows, names = 0, set[str]()
+        frames, words, names = list[pl.DataFrame](), dict[str, str](), set[str]()
+        rows, is_all, cause = 0, True, "there are no records"
         for batch in source(settings):
             rows, names, words = rows + len(batch), names | set(batch.features), batch.words | words
             if frames and rows * max(len(names), 16) > SAMPLE_CELLS:
+                is_all = False
                 break
             columns = dict(zip(batch.features, batch.values.T, strict=True))
             keys = pl.Series(batch.keys.names, dtype=pl.String).gather(batch.keys.codes)
@@ -57,7 +59,7 @@ class Sample(NamedTuple):
             cause = next((reject.detail for reject in batch.rejects.values()), "no field holds numbers")
         if not names:
             raise UserError(f"found nothing to watch: {cause}")
-        return cls(pl.concat(frames, how="diagonal"), words)
+        return cls(pl.concat(frames, how="diagonal"), words, is_all)
 
     @property
     def features(self) -> list[str]:
@@ -88,19 +90,19 @@ def propose(source: Source, config: Config, origin: str, from_kafka: bool) -> st
     if not features:
         raise UserError(f"found nothing to watch: {', '.join(left_out)} look like ids or labels")
     if not settings.vector:
-        choose("features", _patterns(features))
+        # Further down a file, columns may fill that are empty so far. Listing the features would shut them out.
+        choose("features", _patterns(features) if sample.is_all or from_kafka else None)
         choose("counters", _counters(sample.table, features))
     settings = settings.model_copy(update={"ignore": [*settings.ignore, *left_out]})
     left_out |= {name: "holds no numbers" for name in sample.words if name not in sample.features}
 
     keys = sample.table[_KEY].n_unique()
-    lines = [
-        f"# Proposed from {len(sample.table):,} records of {_toml(origin)}: {keys:,} keys, {len(features):,} features."
-    ]
+    lines = [f"# Proposed from {_toml(origin)}. Records sampled: {len(sample.table):,}, keys: {keys:,}."]
     lines += [f"name = {_toml(config.name)}"]
     if from_kafka:
         lines += ["", "[kafka]", *_lines(config.kafka.model_dump(exclude_defaults=True, exclude={"client"}), {})]
     lines += ["", "[input]", *_lines(settings.model_dump(exclude_defaults=True), chosen)]
+    lines += [] if settings.features or settings.vector else ["# Every other numeric field is a feature."]
     lines += [f"# Left out: {_toml(name)} {reason}." for name, reason in list(left_out.items())[:30]]
     lines += ["", "[model]", *_season(sample.table, features, settings.counters)]
     lines += ["", "# [[notify]]", '# format = "slack"', '# url_env = "SLACK_WEBHOOK_URL"']
@@ -174,7 +176,10 @@ def _why_not(name: str, sample: Sample) -> str | None:
         return "looks like an id, whose size means nothing"
     if len(values) > 10 and (values.diff().drop_nulls() == 1).all():
         return "numbers the rows"
-    if _names_a_time(name) and (np.abs(times.seconds(values.to_numpy()) - sample.table[_TIME].mean()) < 3e7).all():
+    if (
+        _names_a_time(name)
+        and (np.abs(times.seconds(values.to_numpy()) - sample.table[_TIME].to_numpy()[0]) < 3e7).all()
+    ):
         return "is another time"
     return None
 

@@ -1,7 +1,9 @@
 """The one shape in which records travel."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
@@ -27,8 +29,9 @@ class Names(NamedTuple):
 
     @classmethod
     def of(cls, column: Sequence[str]) -> "Names":
-        code_of = {name: code for code, name in enumerate(dict.fromkeys(column))}
-        return cls(list(code_of), np.fromiter(map(code_of.__getitem__, column), np.int64, len(column)))
+        code_of: dict[str, int] = defaultdict(count().__next__)
+        codes = np.fromiter(map(code_of.__getitem__, column), np.int64, len(column))
+        return cls(list(code_of), codes)
 
     @classmethod
     def same(cls, name: str, rows: int) -> "Names":

@@ -5,6 +5,8 @@ converts them all.
 """
 
 import math
+from collections import deque
+from collections.abc import Set
 from itertools import chain, compress, repeat
 from operator import is_
 from types import NoneType
@@ -22,6 +24,7 @@ from mahalo.records.cells import NO_VALUE, numbers, packed, text, texts
 from mahalo.records.fields import Field, Plan, Selection, plan
 
 NESTED = (Struct, dict, list, np.ndarray)
+_PLAIN = {float, int, bool, NoneType}
 
 
 class Builder:
@@ -64,6 +67,8 @@ class Builder:
         if values is None:
             kinds = set(map(type, cells))
             if self._open_nested(f"{field.name}.", rows, cells, kinds, depth + 1):
+                if len(kinds) == 1:
+                    return
                 cells = [None if isinstance(cell, NESTED) else cell for cell in cells]
             if field.feature and kinds != {NoneType}:
                 values = numbers(cells)
@@ -79,8 +84,11 @@ class Builder:
         if nested and depth > limits.DEPTH:
             raise limits.Exceeded(limits.TOO_DEEP)
         for kind in nested:
-            chosen = list(map(is_, map(type, cells), repeat(kind)))
-            self._open(prefix, rows[np.frombuffer(bytes(chosen), bool)], list(compress(cells, chosen)), depth)
+            if len(kinds) == 1:
+                self._open(prefix, rows, cells, depth)
+            else:
+                chosen = bytes(map(is_, map(type, cells), repeat(kind)))
+                self._open(prefix, rows[np.frombuffer(chosen, bool)], list(compress(cells, chosen)), depth)
         return bool(nested)
 
     def _open(self, prefix: str, rows: Ints, items: list[Any], depth: int) -> None:
@@ -97,18 +105,34 @@ class Builder:
             lengths = set(map(len, items))
             planned, filler = self.plan(range(max(lengths)), prefix), [math.nan] * max(lengths)
             parts = items if len(lengths) == 1 else ([*item, *filler[len(item) :]] for item in items)
-        cells, width = list(chain.from_iterable(parts)), len(planned.fields)
-        values = None if planned.roles else packed(cells)
-        if values is not None:
-            self._add_block(planned, rows, values.reshape(len(rows), width))
+        cells: list[Any] = []
+        deque(map(cells.extend, parts), maxlen=0)  # Twice as fast as chaining them.
+        width, apart = len(planned.fields), set(planned.roles)
+        values = None if apart else packed(cells)
+        if values is None:
+            # The first record shows which fields hold something else than numbers. The others stay one block.
+            apart |= {column for column, cell in enumerate(cells[:width]) if type(cell) not in _PLAIN}
+            self._add_apart(planned, apart, rows, cells, depth)
+            values = packed(cells, nulls=True)
+        if values is None:
+            self._add_apart(planned, set(range(width)) - apart, rows, cells, depth)
         else:
-            for column, field in enumerate(planned.fields):
-                if field.needed:
-                    self.add_cells(field, rows, cells[column::width], depth)
+            self._add_block(planned, rows, values.reshape(len(rows), width), apart)
 
-    def _add_block(self, planned: Plan, rows: Ints, matrix: Floats) -> None:
-        whole = len(planned.columns) == len(planned.fields)
-        self._blocks.append((planned.features, rows, matrix if whole else matrix[:, planned.columns]))
+    def _add_apart(self, planned: Plan, columns: set[int], rows: Ints, cells: list[Any], depth: int) -> None:
+        """Take these columns out of row-major cells."""
+        width, blanks = len(planned.fields), [math.nan] * len(rows)
+        for column in sorted(columns):
+            if planned.fields[column].needed:
+                self.add_cells(planned.fields[column], rows, cells[column::width], depth)
+            cells[column::width] = blanks
+
+    def _add_block(self, planned: Plan, rows: Ints, matrix: Floats, apart: Set[int] = frozenset()) -> None:
+        features = planned.features
+        if apart or len(features) < len(planned.fields):
+            kept = [column not in apart for column in planned.columns]
+            features, matrix = tuple(compress(features, kept)), matrix.take(list(compress(planned.columns, kept)), 1)
+        self._blocks.append((features, rows, matrix))
 
     def _keep(self, name: str, rows: Ints, cells: list[Any]) -> None:
         if name not in self._roles and len(rows) == len(self.rows):
@@ -151,7 +175,7 @@ class Builder:
         if rejects:
             values[list(rejects)] = np.nan
         if not (used := ~np.isnan(values).all(axis=0)).all():
-            features, values = tuple(compress(features, used)), values.compress(used, axis=1)
+            features, values = tuple(compress(features, used.tobytes())), values.compress(used, axis=1)
         side = texts(self._role(self._side)) if self._side else None
         return Batch(features, values, keys, stamps, offsets, modes, rejects, side, self.words)
 
@@ -168,7 +192,7 @@ class Builder:
                 filled += len(names)
             else:
                 columns = [column_of[name] for name in names]
-                place = np.ix_(rows, columns)
+                place = (rows[:, None], columns)
                 values[place], filled = np.fmax(values[place], block), max(filled, max(columns) + 1)
         return features, values
 

@@ -38,19 +38,19 @@ def number(cell: Any) -> float:
         return math.nan
 
 
-def packed(cells: Sequence[Any]) -> Floats | None:
-    """The cells as an array if all of them are numbers already, as most are."""
+def packed(cells: Sequence[Any], nulls: bool = False) -> Floats | None:
+    """The cells as an array if all of them are numbers already, as most are. With `nulls`, None passes as NaN."""
     values = np.empty(len(cells))
     try:
         struct.Struct(f"{len(cells)}d").pack_into(values.data, 0, *cells)
     except (struct.error, OverflowError):
-        return None
+        return packed([math.nan if cell is None else cell for cell in cells]) if nulls else None
     return values
 
 
 def numbers(cells: Sequence[Any]) -> Floats:
     """`number` of each cell. Cells must be hashable."""
-    values = packed([math.nan if cell is None else cell for cell in cells])
+    values = packed(cells, nulls=True)
     if values is None:
         meaning = {cell: number(cell) for cell in set(cells)}
         values = np.fromiter(map(meaning.__getitem__, cells), np.float64, len(cells))
@@ -63,22 +63,19 @@ def text(cell: Any) -> str:
     >>> text(" web-1 "), text(7.0), text(True), text(b"\\xff"), text(None)
     ('web-1', '7', 'true', '0xff', '')
     """
-    match cell:
-        case str():
-            return cell.strip()
-        case bool():
-            return str(cell).lower()
-        case float():
-            return "" if math.isnan(cell) else str(int(cell) if cell.is_integer() else cell)
-        case bytes():
-            decoded = cell.decode(errors="surrogateescape")
-            return decoded.strip() if decoded.isprintable() else f"0x{cell.hex()}"
-    return "" if cell is None else str(cell)
+    if isinstance(cell, bytes):
+        decoded = cell.decode("utf-8", "surrogateescape")
+        return decoded.strip() if decoded.isprintable() else f"0x{cell.hex()}"
+    if isinstance(cell, float):
+        return "" if math.isnan(cell) else str(int(cell) if cell.is_integer() else cell)
+    if isinstance(cell, bool):
+        return str(cell).lower()
+    return "" if cell is None else str(cell).strip()
 
 
 def texts(cells: Sequence[Any]) -> Names:
     """`text` of each cell."""
-    # Equal values of different types, such as 1 and true, are spelled differently.
-    distinct = Names.of(cells if len(set(map(type, cells))) == 1 else list(map(text, cells)))
-    spelled = Names.of(list(map(text, distinct.names)))
-    return Names(spelled.names, spelled.codes[distinct.codes])
+    try:
+        return Names.of(list(map(str.strip, cells)))
+    except TypeError:
+        return Names.of(list(map(text, cells)))

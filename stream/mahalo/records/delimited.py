@@ -130,7 +130,7 @@ def _header(rows: list[tuple[list[str], int]], known: set[str]) -> tuple[list[st
     """The columns' names, and the number of lines above the data. Without a header they are "0", "1" and so on."""
     body = [row for row, _ in rows[len(rows) // 2 :]]
     numbers, filled, width = median_low(map(_count, body)), median_low(map(_filled, body)), max(map(len, body))
-    above = []
+    above: list[tuple[list[str], int]] = []
     for row, end in rows:
         digits = [cell for cell in row if cell.isdecimal()]
         counts_up = len(digits) == _count(row) > 1 and digits == list(map(str, range(len(digits))))  # As pandas has it.

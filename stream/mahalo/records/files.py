@@ -95,7 +95,8 @@ class Reader:
     def _parquet(self, path: Path) -> Iterator[Batch]:
         table = pl.scan_parquet(path.absolute(), glob=False, hive_partitioning=False)
         self.expected_rows = table.select(pl.len()).collect().item()
-        width = sum(c.list.len().max() or 1 if c.dtype == pl.List else 1 for c in table.head(100).collect())
+        head = table.head(100).collect()
+        width = sum(len(c.explode()) // max(len(c), 1) if isinstance(c.dtype, pl.List | pl.Array) else 1 for c in head)
         return self._frames(table.collect_batches(chunk_size=_BATCH_CELLS // max(width, 8)))
 
     def _npy(self, path: Path) -> Iterator[Batch]:

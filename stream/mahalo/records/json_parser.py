@@ -8,6 +8,7 @@ import codecs
 import math
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from functools import lru_cache
 from itertools import chain
 from typing import Any
@@ -101,10 +102,14 @@ class JsonParser:
         # A struct has room for every field, so a long array of `{}` would take far more memory than its dicts do.
         if value.count(b"{") * self._width > 4 * len(value):
             return parse_plainly(value)
-        try:
-            return records_of(self._array.decode(value))
-        except _MISFIT:
-            return _parse(value, lambda lines: self._each(lines, _document))
+        # NaN means what null does. Inside a string the tab is an error, so this can change no text.
+        strict = value.replace(b"NaN", b"\tnull")
+        with suppress(*_MISFIT):
+            if value.startswith(b"["):
+                return records_of(self._array.decode(strict))
+            if strict is not value:
+                return self._one.decode(strict)
+        return _parse(value, lambda lines: self._each(lines, _document))
 
 
 def _shape(records: list[Any], depth: int) -> Shape:

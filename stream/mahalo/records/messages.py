@@ -1,7 +1,7 @@
 """Kafka messages into batches."""
 
 from collections.abc import Callable, Sequence
-from itertools import chain, compress, repeat
+from itertools import chain, compress, count, repeat
 from operator import attrgetter, is_
 from typing import Any, NamedTuple, Protocol
 
@@ -35,7 +35,7 @@ class _Run(NamedTuple):
 
     values: list[bytes]
     parsed: list[Any]
-    """For each message a record, `Many`, a matrix of records or a `Reject`."""
+    """For each message a record, `Many`, float32 bytes or a `Reject`."""
     keys: Names
     stamps: Floats
     offsets: Ints
@@ -55,7 +55,7 @@ class Decoder:
 
             self._parse = AvroParser(settings).parse
         else:
-            self._parse = JsonParser().parse if settings.format == "json" else lambda run: list(map(self._floats, run))
+            self._parse = JsonParser().parse if settings.format == "json" else self._check_floats
 
     def batches(self, messages: Sequence[Message]) -> list[Batch]:
         """The records of one partition's messages: one batch, or several where one would be mostly empty cells.
@@ -106,40 +106,42 @@ class Decoder:
 
     def _batch(self, run: _Run, room: int = limits.MESSAGE_CELLS) -> Batch:
         records, counts = run.parsed, np.ones(len(run.parsed), np.int64)
-        if {Many, np.ndarray} & set(map(type, records)):
-            counts = np.array([len(item) if type(item) in (Many, np.ndarray) else 1 for item in records])
-            if counts.max() > limits.MESSAGE_RECORDS:
-                raise limits.Exceeded(limits.TOO_MANY_RECORDS)
+        several = Many in map(type, records)
+        if self._settings.width:
+            counts[:] = [1 if type(item) is Reject else len(item) // (4 * self._settings.width) for item in records]
+        elif several:
+            counts[:] = [len(item) if type(item) is Many else 1 for item in records]
+        if counts.max() > limits.MESSAGE_RECORDS:
+            raise limits.Exceeded(limits.TOO_MANY_RECORDS)
         builder = Builder(self._settings, int(counts.sum()), self._side, room)
         if self._settings.format == "float32":
-            _add_matrices(builder, records, counts)
+            _add_floats(builder, records, counts)
             rejects = _rejects(records, np.cumsum(counts) - 1)
         else:
-            if Many in set(map(type, records)):
+            if several:
                 records = list(chain.from_iterable(item if type(item) is Many else [item] for item in records))
-            rejects = _rejects(records, builder.rows)
             builder.add_records(records)
+            rejects = _rejects(records, builder.rows)
         message = np.repeat(np.arange(len(counts)), counts)
         batch = builder.finish(run.offsets[message], run.keys.take(message), run.stamps[message])
         batch.rejects.update(rejects)
         return batch
 
-    def _floats(self, value: bytes) -> Any:
-        size = 4 * (self._settings.width or len(value) // 4)
-        if not value or not size or len(value) % size:
-            return Reject("malformed", f"{len(value)} bytes are not a whole number of float32 records")
-        return np.ndarray((len(value) // size, size // 4), "<f4", value)
+    def _check_floats(self, values: list[bytes]) -> list[Any]:
+        size = 4 * (self._settings.width or 1)
+        torn = Reject("malformed", f"the message's length is not a multiple of {size} bytes")
+        return [value if value and not len(value) % size else torn for value in values]
 
 
 def _rejects(items: list[Any], rows: Ints) -> dict[int, Reject]:
-    chosen = compress(range(len(items)), map(is_, map(type, items), repeat(Reject)))
+    chosen = compress(count(), map(is_, map(type, items), repeat(Reject)))
     return {int(rows[index]): items[index] for index in chosen}
 
 
-def _add_matrices(builder: Builder, items: list[Any], counts: Ints) -> None:
-    widths = np.array([0 if type(item) is Reject else item.shape[1] for item in items])
+def _add_floats(builder: Builder, items: list[Any], counts: Ints) -> None:
+    widths = np.array([0 if type(item) is Reject else len(item) for item in items]) // (4 * counts)
     for width in set(widths.tolist()) - {0}:
         planned, chosen = builder.plan(range(width)), widths == width
         with np.errstate(invalid="ignore"):  # Any bytes are floats, signalling NaNs included.
-            matrix = np.concatenate(list(compress(items, chosen)), dtype=np.float64)
-        builder.add_matrix(planned, np.flatnonzero(np.repeat(chosen, counts)), matrix)
+            values = np.frombuffer(b"".join(compress(items, chosen.tobytes())), "<f4").astype(np.float64)
+        builder.add_matrix(planned, np.flatnonzero(np.repeat(chosen, counts)), values.reshape(-1, width))

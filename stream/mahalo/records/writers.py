@@ -45,7 +45,7 @@ def _csv(table: pl.DataFrame, header: bool) -> bytes:
 def _parquet(tables: Iterable[pl.DataFrame], path: Path) -> None:
     """Polars cannot append to Parquet, so the tables wait on disk."""
     with TemporaryDirectory(dir=path.parent) as folder:
-        parts = []
+        parts: list[Path] = []
         for table in tables:
             parts.append(Path(folder, f"{len(parts)}.arrow"))
             table.write_ipc(parts[-1], compression="lz4")
