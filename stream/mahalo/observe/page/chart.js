@@ -55,16 +55,17 @@ export function chart(status, width) {
     const path = `M${points.map((point) => `${x(point.time)} ${y(point.score)}`).join(" L")}`;
     const [last, name] = [points.at(-1), keyName(points[0]).slice(0, 24)];
     const beneath = points.filter(({ time }) => x(time) > x(last.time) - 7 * name.length);
-    const at = { x: Math.max(x(last.time), LEFT + 7 * name.length), y: Math.min(...beneath.map(({ score }) => y(score))) - 6 };
-    const free = labels.every((label) => Math.abs(label.x - at.x) > 8 * name.length || Math.abs(label.y - at.y) > 12);
-    if (free) labels.push(at);
+    const [right, heights] = [Math.max(x(last.time), LEFT + 7 * name.length), beneath.map(({ score }) => y(score))];
+    const free = (at) => labels.every((it) => Math.abs(it.x - at.x) > 8 * name.length || Math.abs(it.y - at.y) > 18);
+    const at = [Math.min(...heights) - 6, Math.max(...heights) + 14].map((y) => ({ x: right, y })).find(free);
+    if (at) labels.push(at);
     return svg(
       "g",
       { class: kind },
       title(last),
       svg("path", { d: path }),
       svg("circle", { cx: x(last.time), cy: y(last.score), r: 3 }),
-      free && svg("text", { ...at, "text-anchor": "end" }, name),
+      at && svg("text", { ...at, "text-anchor": "end" }, name),
     );
   };
 
