@@ -49,6 +49,16 @@ def test_columns_may_change_and_state_may_be_stored_at_any_row():
     assert sketch.signature().terms == terms(tuple("abcde"), departed(rows)) != {}
 
 
+def test_the_beginning_is_kept_as_a_fault_evolves():
+    sketch = Sketch()
+    for row in departed([[20, 0]] * 4 + [[0, 20]] * 40):
+        sketch = Sketch(sketch.state())
+        sketch.note(("a", "b"), row)
+    signature = sketch.signature()
+    assert len(signature.earlier) == 3
+    assert (set(signature.earlier[0]), set(signature.terms)) == ({"high:a", "above:a"}, {"high:b", "above:b"})
+
+
 def test_a_wide_signature_is_bounded():
     names = tuple(map(str, range(2048)))
     assert len(terms(names, departed(np.full(2048, 9)))) == MAX_TERMS

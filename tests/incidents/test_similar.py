@@ -3,6 +3,7 @@ import pytest
 
 from mahalo import Config
 from mahalo.config.labels import LabelSettings
+from mahalo.incidents.signature import Signature
 from mahalo.incidents.similar import Case, Example, Label, Library, Shelf
 from mahalo.pipeline import Pipeline
 from tests.metric.plant import BACKUP, DISK, NET, batch, host
@@ -37,6 +38,13 @@ def test_nothing_is_said_of_an_unknown_fault(shelf, fault):
     incidents = run([fault], Library(shelf=shelf))[0]
     assert incidents
     assert not any(incident.similar for incident in incidents)
+
+
+def test_an_incident_is_compared_with_how_a_labelled_one_began(shelf):
+    disk, net = (case for case, label in shelf.examples.values() if not label.normal)
+    evolved = net.model_copy(update={"signature": Signature(terms=net.signature.terms, earlier=disk.stages[:1])})
+    opened = run([DISK], Library(shelf=Shelf([Example(evolved, Label(text="disk, then net"))])))[0][0]
+    assert [match.label for match in opened.similar] == ["disk, then net"]
 
 
 def test_an_incident_does_not_look_like_itself(shelf):

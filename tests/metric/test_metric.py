@@ -70,6 +70,8 @@ def test_frames_are_read_by_column_name(library):
     np.testing.assert_allclose(metric.distance(frame[["c", "a", "b"]]), metric.distance(X))
     with pytest.raises(UserError, match="lack the metric's features b"):
         metric.distance(frame[["a", "c"]])
+    with pytest.raises(UserError, match="column 'time' does not hold numbers"):
+        Metric.fit(library.DataFrame({"a": X[:, 0], "time": np.arange(50).astype("datetime64[ms]")}))
 
 
 def test_saving_and_loading(tmp_path):

@@ -1,9 +1,9 @@
 """What an incident looks like, in terms that depend neither on its key nor on units."""
 
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt
 
 from mahalo.arrays import Ints
 from mahalo.model.result import Result
@@ -13,10 +13,15 @@ SAMPLED: Ints = np.unique(np.round(2 ** (np.arange(81) / 8)).astype(np.int64))
 CHECKPOINTS: Ints = 2 ** np.arange(3, 32)
 """The counts of alarms at which an open incident is worth comparing anew."""
 
+STAGES = tuple(np.searchsorted(SAMPLED, [4, 16, 64], "right").tolist())
+"""Faults evolve, and an alert goes out early. So the signature is also kept as it was after this many samples."""
+
 WAYS = ("high", "low", "above", "below")
 """A feature is high or low for its baseline, and above or below what the other features imply."""
 MAX_TERMS, NOISE = 64, 0.1
 _UNIT = 1024  # Terms are summed as integers, so that sums are exact and short in JSON.
+
+Terms = dict[str, float]
 
 
 class Signature(BaseModel):
@@ -24,7 +29,8 @@ class Signature(BaseModel):
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
-    terms: dict[str, float]
+    terms: Terms
+    earlier: list[Terms] = []
 
 
 class Match(BaseModel):
@@ -41,6 +47,12 @@ class Match(BaseModel):
     """From 0 to 1."""
 
 
+class _State(BaseModel, allow_inf_nan=False, defer_build=True):
+    samples: NonNegativeInt
+    sums: dict[str, list[Annotated[int, Field(ge=0, lt=2**32)]]]
+    earlier: list[Terms] = []
+
+
 def departures(result: Result, rows: Ints) -> Ints:
     """(n, d, 4) for explained rows: the log of each deviation beyond one sigma, under its one of `WAYS`."""
     observed, expected, spread, implied, implied_spread, _ = (part[rows] for part in result.evidence)
@@ -53,15 +65,22 @@ def departures(result: Result, rows: Ints) -> Ints:
 class Sketch:
     """A signature in the making."""
 
-    __slots__ = ("_features", "_samples", "_sums")
+    __slots__ = ("_earlier", "_features", "_samples", "_sums")
 
     def __init__(self, state: dict[str, Any] | None = None) -> None:
-        self._samples: int = state["samples"] if state else 0
-        self._features: tuple[str, ...] = tuple(state["sums"]) if state else ()
-        self._sums: Any = np.array(list(state["sums"].values()), np.int64).reshape(-1, len(WAYS)) if state else None
+        self._samples = 0
+        self._earlier: list[Terms] = []
+        self._features: tuple[str, ...] = ()
+        self._sums: Any = None
+        if state:
+            saved = _State.model_validate(state)
+            self._samples, self._earlier, self._features = saved.samples, saved.earlier, tuple(saved.sums)
+            self._sums = np.array(list(saved.sums.values()), np.int64).reshape(len(saved.sums), len(WAYS))
 
     def note(self, features: tuple[str, ...], departure: Ints) -> None:
         """Take in one row of `departures`."""
+        if self._samples in STAGES:
+            self._earlier.append(self._terms())
         self._samples += 1
         if self._sums is None:
             self._features, self._sums = features, departure.copy()
@@ -74,6 +93,13 @@ class Sketch:
             self._sums[: len(features)] += departure
 
     def signature(self) -> Signature:
+        return Signature(terms=self._terms(), earlier=self._earlier)
+
+    def state(self) -> dict[str, Any]:
+        """JSON data, from which `Sketch(state)` carries on."""
+        return {"samples": self._samples, "sums": self._by_feature(), "earlier": list(self._earlier)}
+
+    def _terms(self) -> Terms:
         """The mean departures, less a quarter of the largest: among many features the small ones are chance."""
         means = np.zeros(0) if self._sums is None else self._sums.ravel() / (_UNIT * max(self._samples, 1))
         sizes = means - max(NOISE, means.max(initial=0) / 4)
@@ -81,11 +107,7 @@ class Sketch:
             (-size, f"{WAYS[i % len(WAYS)]}:{self._features[i // len(WAYS)]}")
             for i, size in zip(np.flatnonzero(sizes > 1e-3).tolist(), sizes[sizes > 1e-3].tolist(), strict=True)
         )
-        return Signature(terms={name: round(-size, 3) for size, name in terms[:MAX_TERMS]})
-
-    def state(self) -> dict[str, Any]:
-        """JSON data, from which `Sketch(state)` carries on."""
-        return {"samples": self._samples, "sums": self._by_feature()}
+        return {name: round(-size, 3) for size, name in terms[:MAX_TERMS]}
 
     def _by_feature(self) -> dict[str, list[int]]:
         rows = [] if self._sums is None else self._sums.tolist()

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict
 
 from mahalo.config.labels import LabelSettings
 from mahalo.incidents.incident import Incident
-from mahalo.incidents.signature import Match, Signature
+from mahalo.incidents.signature import Match, Signature, Terms
 
 MAX_MATCHES = 3
 CLOSE = 0.8
@@ -39,9 +39,14 @@ class Case(Stored):
     def of(cls, incident: Incident) -> Self:
         return cls(**{name: getattr(incident, name) for name in cls.model_fields if name != "version"})
 
+    @property
+    def stages(self) -> list[Terms]:
+        return [*self.signature.earlier, self.signature.terms]
+
     def reaches(self, other: "Case") -> bool:
         """Whether the other's features stray no more than about `LEEWAY` times as far."""
-        own, theirs = (max(case.signature.terms.values(), default=0) for case in (self, other))
+        own = max(max(terms.values(), default=0) for terms in self.stages)
+        theirs = max(other.signature.terms.values(), default=0)
         return theirs <= own + 0.75 * log(LEEWAY)  # A signature holds three quarters of its largest log.
 
 
@@ -53,15 +58,15 @@ class Label(Stored):
 class Weights(Stored):
     """A learned metric: what each term of a signature counts for, if not 1."""
 
-    terms: dict[str, float] = {}
+    terms: Terms = {}
 
-    def direction(self, signature: Signature) -> dict[str, float]:
-        """The weighted signature at unit length. Similarity is the product of two of these, their cosine."""
-        terms = {name: size * self.terms.get(name, 1) for name, size in signature.terms.items()}
+    def direction(self, terms: Terms) -> Terms:
+        """The weighted terms at unit length. Similarity is the product of two of these, their cosine."""
+        terms = {name: size * self.terms.get(name, 1) for name, size in terms.items()}
         length = hypot(*terms.values()) or 1
         return {name: size / length for name, size in terms.items()}
 
-    def similarity(self, one: Signature, other: Signature) -> float:
+    def similarity(self, one: Terms, other: Terms) -> float:
         direction = self.direction(one)
         return sum(size * direction.get(name, 0) for name, size in self.direction(other).items())
 
@@ -76,23 +81,24 @@ class Shelf:
 
     def __init__(self, examples: Iterable[Example] = (), weights: Weights | None = None) -> None:
         self.examples: Mapping[str, Example] = {example.case.id: example for example in examples}
-        self.weights, self._ids = weights or Weights(), sorted(self.examples)
+        self.weights = weights or Weights()
+        self._stages = [(known, terms) for _, known in sorted(self.examples.items()) for terms in known.case.stages]
         holders = defaultdict(list)
-        for number, id in enumerate(self._ids):
-            for name, size in self.weights.direction(self.examples[id].case.signature).items():
+        for number, (_, terms) in enumerate(self._stages):
+            for name, size in self.weights.direction(terms).items():
                 holders[name].append((number, size))
         self._holders = {name: tuple(map(np.array, zip(*pairs, strict=True))) for name, pairs in holders.items()}
 
     def closest(self, case: Case, least: float) -> list[tuple[float, Example]]:
-        """For each label its most similar other incident, if at least `least`; the best first."""
-        similarity = np.zeros(len(self._ids))
-        for name, size in self.weights.direction(case.signature).items():
+        """For each label its other incident that was most similar at any stage, if at least `least`; the best first."""
+        similarity = np.zeros(len(self._stages))
+        for name, size in self.weights.direction(case.signature.terms).items():
             if name in self._holders:
                 numbers, sizes = self._holders[name]
                 similarity[numbers] += size * sizes
         best: dict[Label, tuple[float, Example]] = {}
         for number in np.argsort(-similarity, kind="stable")[: np.count_nonzero(similarity >= least)].tolist():
-            if (example := self.examples[self._ids[number]]).case.id != case.id:
+            if (example := self._stages[number][0]).case.id != case.id:
                 best.setdefault(example.label, (float(similarity[number]), example))
         return list(best.values())
 

@@ -1,7 +1,7 @@
 """Labelled incidents from a file of records in which one column names the faults."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -57,9 +57,9 @@ def spans(config: Config, path: Path, column: str, baseline: Path | None = None)
     """Stream `baseline`, then the file. Baselines learn only from records that are not labelled."""
     pipeline = Pipeline(config, path.name)
     if baseline:
-        unlabelled = config.input.model_copy(update={"ignore": [*config.input.ignore, column]})
-        for batch in files.read(baseline, unlabelled):
-            pipeline.process(batch)
+        for batch in files.read(baseline, config.input):
+            is_label = [name.lower() == column.lower() for name in batch.features]
+            pipeline.process(replace(batch, values=np.where(is_label, np.nan, batch.values)))
     ongoing: dict[str, Span] = {}
     for batch, (cells, codes) in files.read_with(path, config.input, column):
         texts = [_text(cell, column) for cell in cells]

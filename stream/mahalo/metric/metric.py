@@ -186,6 +186,9 @@ def _finite(table: Any, normalize: bool) -> Floats:
 def _training(X: Any, regularizer: Regularizer, settings: dict[str, Any]) -> tuple[Floats, ModelSettings]:
     if unknown := settings.keys() - {"ridge", "variance_kept", "normalize"}:
         raise TypeError(f"unexpected keyword argument {unknown.pop()!r}")
+    for name in getattr(X, "columns", ()):
+        if np.asarray(X[name]).dtype.kind not in "biuf":
+            raise UserError(f"column {name!r} does not hold numbers; leave it out")
     model = ModelSettings(regularizer=regularizer, **settings)
     rows = _finite(_array(X, ()), model.normalize)
     if len(rows) < 2:

@@ -31,7 +31,7 @@ class Trial(NamedTuple):
 
 def learn(examples: Sequence[Example]) -> Weights:
     """Diagonal weights by neighbourhood components analysis. Terms share one scale already, so none is whitened."""
-    directions = [Weights().direction(case.signature) for case, _ in examples]
+    directions = [Weights().direction(case.signature.terms) for case, _ in examples]
     names = [name for name, _ in Counter(name for terms in directions for name in terms).most_common(MAX_TERMS)]
     points = np.array([[terms.get(name, 0) for name in names] for terms in directions]) * sqrt(SPREAD / 2)
     start, groups, rng = np.eye(len(names)), np.arange(len(examples)), np.random.default_rng(0)

@@ -71,7 +71,7 @@ class LabelStore(ABC):
         if not (known := self.library.shelf.examples.get(case.id)) or case.alarms <= known.case.alarms:
             return False
         # What was called normal must not come to stand for an outage that followed it.
-        alike = Weights().similarity(known.case.signature, case.signature) >= CLOSE
+        alike = Weights().similarity(known.case.signature.terms, case.signature.terms) >= CLOSE
         return not known.label.normal or (alike and known.case.reaches(case))
 
     def _absorb(self, stored: Iterable[tuple[str, bytes | None]]) -> None:
