@@ -86,5 +86,5 @@ class Pipeline:
         try:
             self.models.restore(key.name, key.model.state())
             self.tracker.restore(key.name, key.incident)
-        except (ValueError, LookupError, TypeError) as error:
+        except (ValueError, LookupError, TypeError, AttributeError, OverflowError) as error:
             raise UnusableState(f"the snapshot of key {key.name!r} does not fit together ({error})") from None

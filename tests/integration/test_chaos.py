@@ -62,6 +62,8 @@ class Chaos:
         while len(self.members) > size:
             self.members.pop(self.random.randrange(len(self.members))).stop()
         wait_until(lambda: self.running() and self.group_size() == size, f"a group of {size}")
+        for member in self.members:
+            member.ready()
 
     def kill(self):
         size = len(self.members)

@@ -5,12 +5,14 @@ import os
 import re
 import subprocess
 import sys
+from contextlib import suppress
 from urllib.error import HTTPError
 from urllib.request import urlopen
 
 import numpy as np
 import pytest
 from click.testing import CliRunner
+from kafka.errors import RetriableError
 
 from mahalo.cli import main
 from mahalo.config import Config
@@ -120,8 +122,9 @@ class Deployment:
         return [json.loads(message.value) for message in self.kafka.read(self.results_topic)]
 
     def committed(self):
-        with self.kafka.admin() as admin:
+        with self.kafka.admin() as admin, suppress(RetriableError):
             return sum(position.offset for position in admin.list_group_offsets(self.group)[self.group].values())
+        return -1
 
     def settle(self, offsets):
         """Wait until the group's committed offsets add up to this."""

@@ -18,6 +18,8 @@ CONNECT_MS = 8_000
 PATIENCE = 30.0
 """Seconds that a read may go without progress."""
 
+Offsets = dict[TopicPartition, int]
+
 _KINDS = (KafkaConsumer, KafkaProducer, KafkaAdminClient)
 _SHARED = {
     "client_id": "mahalo",
@@ -132,9 +134,17 @@ def close(sender: KafkaProducer) -> None:
         sender.close(timeout=1)
 
 
-def read_until(reader: KafkaConsumer, ends: Mapping[TopicPartition, int]) -> Iterator[tuple[TopicPartition, list[Any]]]:
+def bounds(reader: KafkaConsumer, partitions: list[TopicPartition]) -> tuple[Offsets, Offsets]:
+    """Where the partitions begin, and where their committed messages end."""
+    try:
+        return reader.beginning_offsets(partitions, CONNECT_MS), reader.end_offsets(partitions, CONNECT_MS)
+    except KeyError as missing:  # How the client says that it knows no leader.
+        raise errors.LeaderNotAvailableError(str(missing)) from None
+
+
+def read_until(reader: KafkaConsumer, ends: Offsets) -> Iterator[tuple[TopicPartition, list[Any]]]:
     """The messages of assigned partitions, from their present positions up to `ends`."""
-    positions: dict[TopicPartition, int] = dict.fromkeys(ends, -1)
+    positions = dict.fromkeys(ends, -1)
     deadline = time.monotonic() + PATIENCE
     while True:
         now = {partition: reader.position(partition, CONNECT_MS) or 0 for partition in positions}
@@ -162,13 +172,13 @@ def _partition_count(cluster: KafkaAdminClient, topic: str) -> int:
 
 def _connect(kind: Any, settings: KafkaSettings, defaults: dict[str, Any]) -> Any:
     chosen = _SHARED | defaults | _connection(settings) | settings.client
-    with _last_complaint() as complaint:
+    with _complaints() as complaints:
         try:
             return kind(**{name: value for name, value in chosen.items() if name in kind.DEFAULT_CONFIG})
         except (errors.KafkaConfigurationError, ValueError, TypeError) as error:
             raise UserError(f"the Kafka settings are wrong: {error}") from error
         except (errors.KafkaError, OSError) as error:
-            raise ServiceError(_diagnosis(settings, complaint[0] or error)) from error
+            raise ServiceError(_diagnosis(settings, [*complaints, str(error)])) from error
 
 
 def _connection(settings: KafkaSettings) -> dict[str, Any]:
@@ -194,29 +204,31 @@ def _connection(settings: KafkaSettings) -> dict[str, Any]:
 
 
 @contextmanager
-def _last_complaint() -> Iterator[list[BaseException | None]]:
-    """The client retries whatever fails and raises a bare timeout. Only its log has the cause."""
-    log, last = logging.getLogger("kafka.net.manager"), list[BaseException | None]([None])
+def _complaints() -> Iterator[list[str]]:
+    """The client retries whatever fails and raises a bare timeout. Only its log has the causes."""
+    log, complaints = logging.getLogger("kafka.net.manager"), list[str]()
 
     def note(record: logging.LogRecord) -> bool:
-        for part in record.args or ():
-            if isinstance(part, Exception) and not (last[0] and isinstance(part, errors.KafkaTimeoutError)):
-                last[0] = part
+        complaints.extend(str(part) for part in record.args or () if isinstance(part, Exception))
         return logging.getLogger("kafka").isEnabledFor(record.levelno)
 
     log.setLevel(logging.INFO)
     log.addFilter(note)
     try:
-        yield last
+        yield complaints
     finally:
         log.removeFilter(note)
         log.setLevel(logging.NOTSET)
 
 
-def _diagnosis(settings: KafkaSettings, error: BaseException) -> str:
-    brokers, cause = ", ".join(settings.brokers), str(error)
-    if "Sasl" in cause or "Authentication" in cause:
-        return f"{brokers} refused the login of {settings.username}: check the password and sasl_mechanism ({cause})"
-    if "SSL" in cause:
-        return f"TLS with {brokers} failed: check ca_file, cert_file and security_protocol ({cause})"
-    return f"cannot reach Kafka at {brokers} with security_protocol {settings.security_protocol} ({cause})"
+def _diagnosis(settings: KafkaSettings, causes: list[str]) -> str:
+    brokers, protocol = ", ".join(settings.brokers), settings.security_protocol
+    for cause in causes:
+        if "Sasl" in cause:
+            return f"{brokers} refused the login of {settings.username}: check password and sasl_mechanism ({cause})"
+        if "SSL" in cause:
+            return f"TLS with {brokers} failed: check security_protocol, ca_file, cert_file and key_file ({cause})"
+    if "disconnected" in causes[0] or "reset" in causes[0]:
+        suspects = ", the password" * ("SASL" in protocol) + ", cert_file" * ("SSL" in protocol)
+        return f"{brokers} hung up: check security_protocol {protocol}{suspects} ({causes[0]})"
+    return f"cannot reach Kafka at {brokers} with security_protocol {protocol} ({causes[0]})"

@@ -6,7 +6,8 @@ import time
 import uuid
 from bisect import bisect_left
 from collections.abc import Callable
-from typing import Literal, NamedTuple
+from contextlib import suppress
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 from kafka import KafkaConsumer, TopicPartition, errors
@@ -111,7 +112,8 @@ class Lookout:
         while not self._stop.is_set():
             try:
                 asked = time.monotonic()
-                self.ends = asked, self._reader.end_offsets(self.watched or list(self._reader.assignment()), 5000)
+                with suppress(KeyError):  # How the client says that it knows no leader yet.
+                    self.ends = asked, self._reader.end_offsets(self.watched or list(self._reader.assignment()), 5000)
                 self.partitions = len(self._reader.partitions_for_topic(client.input_topic(self._config)))
                 self._answered()
                 if news := _poll(self._reader):
@@ -126,7 +128,7 @@ def _poll(reader: KafkaConsumer) -> list[Heard]:
     return [heard for messages in reader.poll(500).values() for heard in _decode(messages)]
 
 
-def _decode(messages: list) -> list[Heard]:  # type: ignore[type-arg]
+def _decode(messages: list[Any]) -> list[Heard]:
     heard = []
     for message in messages:
         try:

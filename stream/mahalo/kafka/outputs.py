@@ -14,7 +14,6 @@ from mahalo.config.kafka import KafkaSettings
 from mahalo.kafka import client
 from mahalo.pipeline import Outcome
 from mahalo.records.batch import Reject
-from mahalo.records.results import messages as result_messages
 
 log = logging.getLogger(__name__)
 
@@ -41,6 +40,8 @@ class Outputs:
             with suppress(errors.KafkaError):  # The commit reports it.
                 sent[-MAX_UNACKNOWLEDGED].get(client.PATIENCE)
         if topic := self._results:
+            from mahalo.records.results import messages as result_messages  # Polars is large, and only this needs it.
+
             send, number = self._producer.send, partition.partition % self._counts[topic]
             names = [name.encode() or None for name in batch.keys.names]
             values = result_messages(batch, outcome.result, outcome.source)

@@ -66,6 +66,7 @@ class Partition:
         self._goal: tuple[float, int] | None = None
         self._round_began = self._stored_until = self._born = time.time()
         self._recovery = Recovery(self.journal, id, shared.relearn, self._progress)
+        shared.watchdog.expect(f"recovering {self.source}")
         self._task: Future[Any] | None = _in_background(lambda: self._recover(delay))
 
     def process(self, messages: Sequence[Any]) -> None:
@@ -78,6 +79,7 @@ class Partition:
         if not self._settled():
             return False
         shared, recovery, pipeline = self._shared, self._recovery, self.journal.pipeline
+        shared.watchdog.expect(f"recovering {self.source}", pending=False)
         shared.notifier.adopt(self.source, recovery.outbox, pipeline.tracker.open(), backlog=recovery.new)
         pipeline.sinks = [self._whereabouts, shared.notifier, *shared.sinks]
         self.journal.applied, self._marks, self._writes = self._applied, recovery.marks, recovery.discarded
@@ -156,13 +158,11 @@ class Partition:
 
     def _recover(self, delay: float) -> None:
         self._closed.wait(delay)
-        self._shared.watchdog.expect(f"recovering {self.source}")
         with client.admin(self._shared.config.kafka) as cluster:
             store.prepare(self._shared.config, len(client.partitions(cluster, self._id.topic)))
         self._store = store.Store(self._shared.config, self._id)
         self._progress()
         self._recovery.run(self._store)
-        self._shared.watchdog.expect(f"recovering {self.source}", pending=False)
 
     def _progress(self) -> None:
         if self._closed.is_set():

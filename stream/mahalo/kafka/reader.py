@@ -19,7 +19,7 @@ def read(config: Config, since: float | None = None, last: int | None = None) ->
         partitions = client.partitions(cluster, topic)
     with client.consumer(config.kafka) as reader, client.explained(f"read topic {topic}"):
         reader.assign(partitions)
-        starts, ends = reader.beginning_offsets(partitions), reader.end_offsets(partitions)
+        starts, ends = client.bounds(reader, partitions)
         if since is not None:
             found = reader.offsets_for_times(dict.fromkeys(partitions, max(time.time() - since, 0) * 1000))
             starts = {partition: first.offset if first else ends[partition] for partition, first in found.items()}

@@ -51,7 +51,7 @@ class Recovery:
         reader = client.consumer(config.kafka, group_id=self.marks.group, fetch_max_wait_ms=50)
         with reader, client.explained(f"read {self._source} in group {self.marks.group}"):
             reader.assign([partition])
-            start, end = reader.beginning_offsets([partition])[partition], reader.end_offsets([partition])[partition]
+            start, end = (offsets[partition] for offsets in client.bounds(reader, [partition]))
             wanted = reader.committed(partition, timeout_ms=30_000)
             if head and (self.marks.topic_id != topic_id or head.offset > end):
                 log.error("%s was recreated or cut short; its baselines carry on from its first message", self._source)

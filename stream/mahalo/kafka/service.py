@@ -72,6 +72,8 @@ def run(
         )
         member = stack.enter_context(closing(Member(shared, monitor)))
         monitor.unhealthy, monitor.unready, monitor.deliveries = watchdog.stuck, member.unready, notifier.deliveries
+        watchdog.expect("polling")
+        watchdog.expect("reaching the brokers")
         log.info("reading %s in group %s", topic, client.group(config))
         with client.explained(f"read topic {topic} in group {client.group(config)}"):
             while not (stop and stop.is_set()):
@@ -222,6 +224,7 @@ class Member(ConsumerRebalanceListener):  # type: ignore[misc]
     def _restart(self, id: TopicPartition, reason: str) -> None:
         """Whatever went wrong, the last commit is right: go back to it."""
         log.warning("%s goes back to its last commit: %s", client.source(id), reason)
+        self._shared.watchdog.expect(f"committing {client.source(id)}")  # So that retries cannot go on for ever.
         self._consumer.pause(id)
         self._partitions[id].close()
         self._partitions[id] = Partition(self._shared, id, delay=RETRY_AFTER)

@@ -8,7 +8,7 @@ from kafka import ConsumerGroupMetadata, OffsetAndMetadata, TopicPartition, erro
 from kafka.admin import ConfigResource
 
 from mahalo.config import Config
-from mahalo.errors import ServiceError, UserError
+from mahalo.errors import UserError
 from mahalo.kafka import client, control
 from mahalo.state.journal import BASE, KEY, Writes
 from mahalo.state.snapshot import Base, Key, dumps, loads
@@ -131,7 +131,7 @@ def _read(
             for message in messages:
                 name, _, index = (message.key or b"").decode(errors="replace").rpartition("#")
                 if not index.isdecimal():
-                    raise ServiceError(f"topic {partition.topic} holds messages that are not Mahalo's; set state.topic")
+                    raise UserError(f"topic {partition.topic} holds messages that are not Mahalo's; set state.topic")
                 if message.value is None:
                     parts[name].pop(int(index), None)
                 else:

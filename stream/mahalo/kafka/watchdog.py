@@ -12,20 +12,23 @@ class Watchdog:
     """Tasks are named like "joining the group". Any thread may call any method."""
 
     def __init__(self, limit: float) -> None:
-        self._limit, self._stop = limit, threading.Event()
+        self._limit, self._stop, self._lock = limit, threading.Event(), threading.Lock()
         self._since: dict[str, float] = {}
         threading.Thread(target=self._watch, name="watchdog", daemon=True).start()
 
     def expect(self, task: str, pending: bool = True) -> None:
         """Say whether a task is unfinished. Its time runs from when that was first said."""
-        if pending:
-            self._since.setdefault(task, time.monotonic())
-        else:
-            self._since.pop(task, None)
+        with self._lock:
+            if pending:
+                self._since.setdefault(task, time.monotonic())
+            else:
+                self._since.pop(task, None)
 
     def progress(self, task: str) -> None:
-        """Start the task's time afresh."""
-        self._since[task] = time.monotonic()
+        """Start an unfinished task's time afresh."""
+        with self._lock:
+            if task in self._since:
+                self._since[task] = time.monotonic()
 
     def stuck(self, share: float = 0.5) -> str | None:
         """What has used up this share of the limit, if anything has."""
