@@ -8,9 +8,11 @@ import random
 import signal
 import threading
 import time
+from contextlib import suppress
 
 from kafka import KafkaProducer
 from kafka.admin import ConfigResource
+from kafka.errors import RetriableError
 
 from mahalo.kafka import store
 from tests.servers import wait_until
@@ -52,9 +54,9 @@ class Chaos:
         return True
 
     def group_size(self):
-        with self.detector.kafka.admin() as admin:
+        with self.detector.kafka.admin() as admin, suppress(RetriableError):
             group = admin.describe_groups([self.detector.group])[self.detector.group]
-        return len(group["members"]) if group["group_state"] == "Stable" else None
+            return len(group["members"]) if group["group_state"] == "Stable" else None
 
     def scale(self, size):
         while len(self.members) < size:

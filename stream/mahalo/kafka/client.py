@@ -159,7 +159,8 @@ def read_until(reader: KafkaConsumer, ends: Offsets) -> Iterator[tuple[TopicPart
         for partition, messages in reader.poll(100).items():
             if messages[-1].offset >= ends[partition]:
                 messages = [message for message in messages if message.offset < ends[partition]]
-            yield partition, messages
+            if messages:
+                yield partition, messages
 
 
 def _partition_count(cluster: KafkaAdminClient, topic: str) -> int:

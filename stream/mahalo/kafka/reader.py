@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from typing import Any
 
 from mahalo.config import Config
 from mahalo.kafka import client
@@ -10,11 +11,19 @@ from mahalo.records.messages import Decoder
 
 
 def read(config: Config, since: float | None = None, last: int | None = None) -> Iterator[tuple[str, Batch]]:
-    """Each partition's batches in order, with its name, up to the offsets at which the topic ended at the start.
+    """The same as `messages`, decoded."""
+    decoder = Decoder(config.input)
+    for source, run in messages(config, since, last):
+        for batch in decoder.batches(run):
+            yield source, batch
+
+
+def messages(config: Config, since: float | None = None, last: int | None = None) -> Iterator[tuple[str, list[Any]]]:
+    """Each partition's messages in order, with its name, up to the offsets at which the topic ended at the start.
 
     `since` goes back at most that many seconds, and `last` at most that many messages in each partition.
     """
-    topic, decoder = client.input_topic(config), Decoder(config.input)
+    topic = client.input_topic(config)
     with client.admin(config.kafka) as cluster:
         partitions = client.partitions(cluster, topic)
     with client.consumer(config.kafka) as reader, client.explained(f"read topic {topic}"):
@@ -25,6 +34,5 @@ def read(config: Config, since: float | None = None, last: int | None = None) ->
             starts = {partition: first.offset if first else ends[partition] for partition, first in found.items()}
         for partition, start in starts.items():
             reader.seek(partition, start if last is None else max(start, ends[partition] - last))
-        for partition, messages in client.read_until(reader, ends):
-            for batch in decoder.batches(messages):
-                yield client.source(partition), batch
+        for partition, run in client.read_until(reader, ends):
+            yield client.source(partition), run

@@ -88,7 +88,7 @@ class Member(ConsumerRebalanceListener):  # type: ignore[misc]
     def __init__(self, shared: Shared, monitor: Monitor) -> None:
         self._shared, self._monitor, config = shared, monitor, shared.config
         self._partitions: dict[TopicPartition, Partition] = {}
-        self._tended = self._reported = self._stable = time.monotonic()
+        self._tended = self._next_report = self._stable = time.monotonic()
         self._joined = False
         self._consumer = client.consumer(config.kafka, group_id=client.group(config), **GROUP_SETTINGS)
         self._consumer.subscribe([client.input_topic(config)], listener=self)
@@ -185,9 +185,9 @@ class Member(ConsumerRebalanceListener):  # type: ignore[misc]
                     self._consumer.resume(id)
                 if partition.live:
                     partition.tend(self._consumer.position(id, 0) or partition.journal.offset, member)
-        if self._tended > self._reported + REPORT_EVERY:
-            self._reported = self._tended
+        if (began := time.monotonic()) > self._next_report:
             self._monitor.report({partition.source: partition.report() for partition in self._live().values()})
+            self._next_report = began + max(REPORT_EVERY, 20 * (time.monotonic() - began))  # Slow in a storm.
 
     def _commit_all(self, deadline: float) -> bool:
         """Whether every partition was committed in time."""
