@@ -38,6 +38,14 @@ def test_recent_incidents_are_bounded_but_labelled_ones_stay(reopen, monkeypatch
         reopen().find("b")
 
 
+def test_labels_are_bounded(reopen, monkeypatch):
+    monkeypatch.setattr("mahalo.state.labels.MAX_LABELS", 1)
+    remember(store := reopen(), "a", "b")
+    with pytest.raises(UserError, match="at most 1 incidents"):
+        store.label([Example(store.find(id), Label(text="leak")) for id in "ab"])
+    assert not reopen().library.shelf.examples
+
+
 @pytest.mark.parametrize(
     ("normal", "later", "alarms"),
     [(False, {"low:y": 5}, 40), (True, {"high:x": 2.1}, 40), (True, {"low:y": 2}, 3), (True, {"high:x": 5}, 3)],

@@ -128,12 +128,10 @@ def _import(config: "Config", path: Path, column: str, baseline: Path | None, no
         else:
             unscored += 1
     if unscored:
-        advice = "Put healthy records first, or pass --baseline FILE"
-        click.echo(
-            f"Left out {unscored} labelled periods that came before their key had warmed up. {advice}.", err=True
-        )
+        advice = "put healthy records first, or pass --baseline FILE"
+        click.echo(f"Periods left out as their key was still warming: {unscored:,}; {advice}", err=True)
     if unseen:
-        click.echo(f"Left out {unseen} labelled periods in which the detector saw nothing.", err=True)
+        click.echo(f"Periods left out as the detector saw nothing in them: {unseen:,}", err=True)
     if not examples:
         raise UserError(f"column {column} of {path} names no incident that can be imported")
     return examples

@@ -8,9 +8,11 @@ from typing import Literal, NamedTuple, Self
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
+from mahalo.arrays import Ints
 from mahalo.config.labels import LabelSettings
 from mahalo.incidents.incident import Incident
 from mahalo.incidents.signature import Match, Signature, Terms
+from mahalo.records.batch import Names
 
 MAX_MATCHES = 3
 CLOSE = 0.8
@@ -76,6 +78,11 @@ class Example(NamedTuple):
     label: Label
 
 
+def label_codes(examples: Iterable[Example]) -> Ints:
+    """A number for each example, the same for the same label."""
+    return Names.of([f"{label.normal} {label.text}" for _, label in examples]).codes
+
+
 class Shelf:
     """Labelled incidents under one metric, indexed by term."""
 
@@ -83,8 +90,11 @@ class Shelf:
         self.examples: Mapping[str, Example] = {example.case.id: example for example in examples}
         self.weights = weights or Weights()
         self._stages = [(known, terms) for _, known in sorted(self.examples.items()) for terms in known.case.stages]
+        self._labels = label_codes(known for known, _ in self._stages)
+        self._numbers: dict[str, list[int]] = {}
         holders = defaultdict(list)
-        for number, (_, terms) in enumerate(self._stages):
+        for number, (known, terms) in enumerate(self._stages):
+            self._numbers.setdefault(known.case.id, []).append(number)
             for name, size in self.weights.direction(terms).items():
                 holders[name].append((number, size))
         self._holders = {name: tuple(map(np.array, zip(*pairs, strict=True))) for name, pairs in holders.items()}
@@ -96,11 +106,11 @@ class Shelf:
             if name in self._holders:
                 numbers, sizes = self._holders[name]
                 similarity[numbers] += size * sizes
-        best: dict[Label, tuple[float, Example]] = {}
-        for number in np.argsort(-similarity, kind="stable")[: np.count_nonzero(similarity >= least)].tolist():
-            if (example := self._stages[number][0]).case.id != case.id:
-                best.setdefault(example.label, (float(similarity[number]), example))
-        return list(best.values())
+        similarity[self._numbers.get(case.id, [])] = 0
+        near = np.flatnonzero(similarity >= least)
+        near = near[np.argsort(-similarity[near], kind="stable")]
+        best = near[np.sort(np.unique(self._labels[near], return_index=True)[1])]
+        return [(float(similarity[number]), self._stages[number][0]) for number in best.tolist()]
 
 
 class Library:

@@ -30,14 +30,14 @@ class LabelTopic(LabelStore):
 
     def __init__(self, config: Config) -> None:
         super().__init__(config)
-        self._kafka = config.kafka
+        self._kafka, self._group = config.kafka, client.group(config)
         self._labels, self._incidents = client.own_topic(config, "labels"), client.own_topic(config, "signatures")
         self._unsent: deque[tuple[str, str, Stored | None]] = deque(maxlen=MAX_RECENT)
         self._stop = Event()
         self._thread: Thread | None = None
 
     def __str__(self) -> str:
-        return f"topic {self._incidents}"
+        return f"group {self._group}"
 
     def load(self) -> Library:
         """Read the labels once. Creates nothing."""

@@ -8,9 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mahalo.arrays import Ints
 from mahalo.errors import UserError
-from mahalo.incidents.similar import Example, Shelf, Weights
+from mahalo.incidents.similar import Example, Shelf, Weights, label_codes
 from mahalo.metric.learning import FOLDS, LONG, SPREAD, descend, folds
 
 MAX_TERMS, LEAST_WEIGHT = 256, 0.05
@@ -35,7 +34,7 @@ def learn(examples: Sequence[Example]) -> Weights:
     names = [name for name, _ in Counter(name for terms in directions for name in terms).most_common(MAX_TERMS)]
     points = np.array([[terms.get(name, 0) for name in names] for terms in directions]) * sqrt(SPREAD / 2)
     start, groups, rng = np.eye(len(names)), np.arange(len(examples)), np.random.default_rng(0)
-    weights = np.abs(descend(start, points, _codes(examples), groups, "diagonal", LONG, rng).diagonal())
+    weights = np.abs(descend(start, points, label_codes(examples), groups, "diagonal", LONG, rng).diagonal())
     # Weights only ever discount, so that a feature that no labelled incident has moved keeps its full say.
     weights = np.maximum(weights / weights.max(), LEAST_WEIGHT).round(3)
     return Weights(terms=dict(zip(names, weights.tolist(), strict=True)))
@@ -43,7 +42,7 @@ def learn(examples: Sequence[Example]) -> Weights:
 
 def trial(examples: Sequence[Example], least: float) -> Trial:
     """Cross-validate `learn` against no weights. `least` is the similarity from which a label is named."""
-    labels = _codes(examples)
+    labels = label_codes(examples)
     if np.count_nonzero(np.bincount(labels) >= 3) < 2:
         raise UserError(f"learning needs two labels with three incidents each; {len(examples)} incidents are labelled")
     fold, result = folds(labels, np.arange(len(labels)), np.random.default_rng(0)), Trial([], [])
@@ -54,7 +53,3 @@ def trial(examples: Sequence[Example], least: float) -> Trial:
                 named = [example.label for _, example in shelf.closest(case, least)]
                 answers += [named[:1] == [label], set(named) <= {label}]
     return result
-
-
-def _codes(examples: Sequence[Example]) -> Ints:
-    return np.unique([repr(label) for _, label in examples], return_inverse=True)[1]

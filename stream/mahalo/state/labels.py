@@ -7,7 +7,7 @@ refreshes cases, so neither overwrites the other. The cases of recent incidents 
 import logging
 import sqlite3
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -21,7 +21,8 @@ from mahalo.incidents.similar import CLOSE, Case, Example, Label, Library, Shelf
 if TYPE_CHECKING:
     from mahalo.pipeline import Outcome
 
-FILE, MAX_RECENT = "labels.sqlite", 10_000
+FILE = "labels.sqlite"
+MAX_LABELS = MAX_RECENT = 10_000
 Entries = Mapping[str, Stored | None]
 """By name. None deletes."""
 
@@ -49,13 +50,15 @@ class LabelStore(ABC):
 
     def find(self, id: str) -> Case:
         """A recent or labelled incident."""
-        case: Case | None = (_parse(f"case/{id}", self._recent(id))) or self._entries.get(f"case/{id}")
+        case: Case | None = _parse(f"case/{id}", self._recent(id)) or self._entries.get(f"case/{id}")
         if case is None:
             raise UserError(f"{self} has no recent incident with the id {id!r}; an alert or the status page shows it")
         return case
 
-    def label(self, examples: Iterable[Example]) -> None:
-        self.write({name: entry for c, label in examples for name, entry in zip(_names(c.id), (c, label), strict=True)})
+    def label(self, examples: Sequence[Example]) -> None:
+        if len({*self.library.shelf.examples, *(case.id for case, _ in examples)}) > MAX_LABELS:
+            raise UserError(f"at most {MAX_LABELS:,} incidents can be labelled; none was added")
+        self.write({name: part for known in examples for name, part in zip(_names(known.case.id), known, strict=True)})
 
     def unlabel(self, id: str) -> None:
         if id not in self.library.shelf.examples:
