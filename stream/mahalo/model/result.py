@@ -13,7 +13,8 @@ STATUSES = ("ok", "warming", "rejected")
 OK, WARMING, REJECTED = range(3)
 RANGE_SIGMAS = 3.0
 
-Explain = Literal["alarms", "all"]
+Explain = Literal["alarms", "all"] | Flags
+"""Which records to explain. Alarms always are; a mask adds the rows that it marks."""
 
 
 class Cause(NamedTuple):

@@ -1,0 +1,133 @@
+"""Finding groups in a small sample of records."""
+
+import math
+
+import numpy as np
+
+from mahalo.arrays import Floats, Ints
+from mahalo.model.jit import INCREASING, fortran, kernel
+
+MIN_ROWS, MIN_SHARE, EDGE = 10, 0.15, 12
+GAP = 2.0
+"""Two groups are apart if the gap between them is this many times the width of their facing edges."""
+OUTLYING = 8.0
+"""In standard deviations, judged by the interquartile range."""
+
+
+@kernel
+def ordered(column: Floats, groups: Ints, group: int) -> Floats:
+    """A group's values in one column, sorted, without NaN."""
+    values, n = np.zeros(len(column)), 0
+    for i in range(len(column)):
+        if groups[i] == group and not math.isnan(column[i]):
+            values[n] = column[i]
+            n += 1
+    fortran("dlasrt", (INCREASING, n, values, 0))
+    return values[:n]
+
+
+@kernel
+def widest_gap(values: Floats, least: int) -> tuple[float, float]:
+    """The clearest gap in sorted values with `least` of them on each side: how clear, and where.
+
+    Edges are measured in distinct values, since counts and held readings have gaps everywhere.
+    """
+    distinct, below, n = np.zeros(len(values)), np.zeros(len(values) + 1), 0
+    for i in range(len(values)):
+        n += i == 0 or values[i] > values[i - 1]
+        distinct[n - 1], below[n] = values[i], i + 1
+    best = cut = 0.0
+    for low in range(n - 1):
+        for high in range(low + 1, min(low + 4, n)):  # A stray record or two may lie in the gap.
+            left, right = min(low, EDGE), min(n - 1 - high, EDGE)
+            if left + right >= EDGE and below[low + 1] >= least and len(values) - below[high] >= least:
+                edges = distinct[low] - distinct[low - left] + distinct[high + right] - distinct[high]
+                clarity = (distinct[high] - distinct[low]) / edges * ((left + right) / EDGE) ** 2 / (1 + high - low)
+                if clarity > best:
+                    best, cut = clarity, (distinct[low] + distinct[high]) / 2
+    return best, cut
+
+
+@kernel
+def standardise(columns: Floats, groups: Ints, group: int) -> Floats:
+    """A group's (d, n) columns as bounded z-scores, with 0 elsewhere, and a spare row."""
+    d, n = columns.shape
+    z = np.zeros((d + 1, n))
+    for j in range(d):
+        values = ordered(columns[j], groups, group)
+        if len(values) >= MIN_ROWS:
+            low, high = values[len(values) // 10], values[-1 - len(values) // 10]
+            for i in range(n):
+                if groups[i] == group and high > low and not math.isnan(columns[j, i]):
+                    z[j, i] = min(max((columns[j, i] - (low + high) / 2) / (high - low), -1.0), 1.0)
+    return z
+
+
+@kernel
+def project(z: Floats) -> Floats:
+    """The records' positions on their first principal axis, by power iteration."""
+    d, n = len(z) - 1, z.shape[1]
+    position, axis = z[d], np.zeros(d)
+    for j in range(d):
+        for i in range(n):
+            axis[j] += z[j, i] ** 2
+    for _ in range(12):
+        for i in range(n):
+            position[i] = 0.0
+        for j in range(d):
+            for i in range(n):
+                position[i] += axis[j] * z[j, i] / (n * d)
+        for j in range(d):
+            axis[j] = 0.0
+            for i in range(n):
+                axis[j] += position[i] * z[j, i]
+    return position
+
+
+@kernel
+def split(columns: Floats, groups: Ints, group: int, new: int, least: int, gap: float, crossings: int) -> bool:
+    """Cut a group in two at its clearest gap, along a feature or the principal axis, if it has one."""
+    z = standardise(columns, groups, group)
+    position = project(z)
+    best, cut, along = gap, 0.0, -1
+    for j in range(len(columns) + 1):
+        clarity, where = widest_gap(ordered(columns[j] if j < len(columns) else position, groups, group), least)
+        if clarity > best:
+            best, cut, along = clarity, where, j
+    if along < 0:
+        return False
+    axis = columns[along] if along < len(columns) else position
+    side = -1
+    for i in range(len(groups)):
+        if groups[i] == group and axis[i] == axis[i]:
+            crossings -= side == (axis[i] <= cut)
+            side = axis[i] > cut
+    if crossings > 0:
+        return False
+    for i in range(len(groups)):
+        if groups[i] == group and not axis[i] <= cut:
+            groups[i] = -1 if math.isnan(axis[i]) else new
+    return True
+
+
+@kernel
+def cluster(columns: Floats, groups: Ints, most: int, gap: float, crossings: int) -> int:
+    """Divide group 0 of the (d, n) columns into at most `most` groups, blanking outliers. Returns how many."""
+    members = 0
+    for group in groups:
+        members += group == 0
+    least, found, group = max(MIN_ROWS, int(MIN_SHARE * members)), 1, 0
+    while group < found < most:
+        if split(columns, groups, group, found, least, gap, crossings):
+            found += 1
+        else:
+            group += 1
+    for group in range(found):
+        for column in columns:
+            values = ordered(column, groups, group)
+            if len(values) >= 4:
+                low, middle, high = values[len(values) // 4], values[len(values) // 2], values[-1 - len(values) // 4]
+                for i in range(len(column)):
+                    if groups[i] == group and abs(column[i] - middle) > OUTLYING * (high - low) / 1.35 > 0:
+                        column[i] = math.nan
+    return found

@@ -1,0 +1,109 @@
+"""From rows of a batch to the records a model sees: its own features, unit length, counters as rates."""
+
+import math
+from typing import NamedTuple
+
+from numpy import uint8
+from numpy.typing import NDArray
+
+from mahalo.arrays import Flags, Floats, Ints
+from mahalo.model.jit import inline
+from mahalo.model.state import COUNT, COUNT_TIME, ID, IS_COUNTER, LAST_SEEN, Model
+
+MAX_VALUE = 1e60
+"""Fourth powers of values up to this size stay finite."""
+USABLE, EMPTY, OUT_OF_RANGE = range(3)
+LEARN, EXPLAIN, RESUMED = 1, 2, 4
+
+
+class Input(NamedTuple):
+    values: Floats
+    ids: Floats
+    """The columns' feature ids, ascending."""
+    columns: Ints
+    """The column that holds each of `ids`."""
+    times: Floats
+    local_times: Floats
+    marks: NDArray[uint8]
+    """Bits for each row: it may be learned, it is to be explained, the key's previous record was in another mode."""
+    limits: Floats
+    """The squared distance that alarms, by degrees of freedom. Empty if the calibrated score decides."""
+
+
+class Output(NamedTuple):
+    status: NDArray[uint8]
+    distance: Floats
+    score: Floats
+    freedom: Floats
+    alarm: Flags
+    adopted: Flags
+    explained: Flags
+    evidence: Floats
+    """(6, n, d), in the order of `Evidence`."""
+
+
+@inline
+def screen(row: Floats) -> int:
+    present = wild = 0
+    for j in range(len(row)):
+        present += row[j] == row[j]
+        wild += abs(row[j]) > MAX_VALUE
+    return OUT_OF_RANGE if wild else USABLE if present else EMPTY
+
+
+@inline
+def match(model: Model, batch: Input, own: Ints, foreign: Ints) -> int:
+    """Find the column of each of the model's features (-1 for none), and count the columns that are foreign to it."""
+    ids, j, others = model.features[ID], 0, 0
+    for i in range(len(ids)):
+        own[i] = -1
+    for i in range(len(batch.ids)):
+        while j < len(ids) and ids[j] < batch.ids[i]:
+            j += 1
+        if j < len(ids) and ids[j] == batch.ids[i]:
+            own[j] = batch.columns[i]
+        else:
+            foreign[others] = batch.columns[i]
+            others += 1
+    return others
+
+
+@inline
+def has_any(row: Floats, columns: Ints) -> bool:
+    present = False
+    for i in range(len(columns)):
+        present |= row[columns[i]] == row[columns[i]]
+    return present
+
+
+@inline
+def gather(model: Model, row: Floats, own: Ints, record: Floats, number: float) -> None:
+    last_seen = model.features[LAST_SEEN]
+    for j in range(len(record)):
+        record[j] = row[own[j]] if own[j] >= 0 else math.nan
+    for j in range(len(record)):
+        last_seen[j] = number if record[j] == record[j] else last_seen[j]
+
+
+@inline
+def normalise(record: Floats) -> None:
+    square = 0.0
+    for j in range(len(record)):
+        square += record[j] * record[j] if record[j] == record[j] else 0.0
+    factor = 1 / math.sqrt(square) if square > 0 else 1.0
+    for j in range(len(record)):
+        record[j] *= factor
+
+
+@inline
+def to_rates(model: Model, record: Floats, time: float, resumed: bool) -> None:
+    """A counter's rate is missing after a reset, and for a late or repeated time, which leaves the counter as it was."""
+    last, last_time = model.features[COUNT], model.features[COUNT_TIME]
+    for j in range(len(record)):
+        if model.features[IS_COUNTER, j] and record[j] == record[j]:
+            count, elapsed = record[j], time - last_time[j]
+            rate = (count - last[j]) / elapsed
+            record[j] = rate if elapsed > 0 and 0 <= rate <= MAX_VALUE and not resumed else math.nan
+            # A count that rose while time went back means that the earlier time was wrong.
+            if not (elapsed <= 0 and count <= last[j]):
+                last[j], last_time[j] = count, time
