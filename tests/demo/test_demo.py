@@ -6,7 +6,7 @@ from click.testing import CliRunner
 from mahalo.cli import main
 from mahalo.config import Config
 from mahalo.demo.run import demo_config
-from mahalo.demo.simulation import CYCLE, DISK, HOSTS, LEAK, RELEASE, SPIN, Simulation
+from mahalo.demo.simulation import CYCLE, DISK, HISTORY, HOSTS, LEAK, RELEASE, SPIN, Simulation
 from mahalo.pipeline import Pipeline
 from tests.demo.running import running
 from tests.observe.made_up import get, scrape
@@ -33,7 +33,7 @@ def test_it_ends_by_itself_after_its_duration():
 
 def test_each_fault_and_nothing_else_becomes_an_incident_with_its_cause():
     simulation, pipeline = Simulation(0), Pipeline(demo_config(Config(), None), "simulation")
-    batch = simulation.advance(3 * CYCLE - 20)
+    batch = simulation.advance(HISTORY + CYCLE - 20)
     resolved = [incident for incident in pipeline.process(batch).incidents if incident.resolution]
     faults = [simulation.faults[incident.offset] for incident in resolved]
     assert faults == [fault.name for fault in (SPIN, LEAK, DISK, SPIN, DISK, RELEASE, SPIN, LEAK, DISK, SPIN)]

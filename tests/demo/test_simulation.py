@@ -3,19 +3,19 @@ import polars as pl
 from click.testing import CliRunner
 
 from mahalo.cli import main
-from mahalo.demo.simulation import CYCLE, FEATURES, HOSTS, SCRIPT, SPIN, Simulation
+from mahalo.demo.simulation import FEATURES, HISTORY, HOSTS, SCRIPT, SPIN, Simulation
 
 
 def test_records_do_not_depend_on_how_steps_are_batched():
-    whole, simulation = Simulation(100).advance(620), Simulation(100)
-    parts = [simulation.advance(steps) for steps in (1, 599, 20)]
+    whole, simulation = Simulation(100).advance(920), Simulation(100)
+    parts = [simulation.advance(steps) for steps in (1, 899, 20)]
     for column in ("values", "times", "offsets"):
         np.testing.assert_array_equal(np.concatenate([getattr(part, column) for part in parts]), getattr(whole, column))
 
 
 def test_a_runaway_worker_keeps_every_feature_within_its_usual_range():
     simulation = Simulation(0)
-    batch = simulation.advance(2 * CYCLE)
+    batch = simulation.advance(HISTORY)
     faults = np.array(simulation.faults)
     hosts = set(batch.keys.codes[faults == SPIN.name])
     assert hosts

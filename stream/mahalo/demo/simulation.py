@@ -42,8 +42,10 @@ RELEASE = Fault("new release", 600, {"net.mbps": 0.5, "http.latency_ms": 0.6})
 
 CYCLE = 300
 SCRIPT = {10: SPIN, 70: LEAK, 130: DISK, 180: SPIN, 240: RELEASE, 292: DISK}
-"""The faults by their step in each cycle. The first cycle has none."""
-HISTORY = 2 * CYCLE
+"""The faults by their step in each cycle."""
+CALM = 2 * CYCLE
+"""The first steps have none."""
+HISTORY = CALM + CYCLE
 
 
 class Simulation:
@@ -80,7 +82,7 @@ class Simulation:
 
     def _step(self) -> Floats:
         step, self._steps = self._steps, self._steps + 1
-        if step >= CYCLE and step % CYCLE in SCRIPT:
+        if step >= CALM and step % CYCLE in SCRIPT:
             self._latest[self._victims[self._struck % len(self._victims)]] = step, SCRIPT[step % CYCLE]
             self._struck += 1
         self._load = LOAD_MEMORY * self._load + np.sqrt(1 - LOAD_MEMORY**2) * self._random.standard_normal(len(HOSTS))
