@@ -43,6 +43,7 @@ class Arrivals(msgspec.Struct, tag=True):
     """Keys that a partition has begun to see, each with the event times of its first and latest record there."""
 
     partition: int
+    clock: float
     spans: dict[str, tuple[float, float]]
 
 

@@ -111,7 +111,7 @@ class Partition:
         while self._shared.compacted and self.journal.round:
             self._writes |= self.journal.checkpoint()
         self._writes |= {MARKS: copy(self._marks), OUTBOX: self._shared.notifier.export(self.source)}
-        self._notes += self._whereabouts.announcements()
+        self._notes += self._whereabouts.announcements(self.journal.pipeline.roster.clock)
         self._committed = time.monotonic()
         writes = {name: value for name, value in self._writes.items() if self._stored.get(name, ...) != value}
         notes, sent, offset, began = self._notes, self._sent, self.journal.offset, self._round_began

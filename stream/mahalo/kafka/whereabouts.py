@@ -41,22 +41,23 @@ class Whereabouts:
         if self._gone and not self._reported and (back := next(filter(self._gone.__contains__, seen), None)):
             self._report(back, self._gone[back])
 
-    def announcements(self) -> list[Arrivals]:
+    def announcements(self, clock: float) -> list[Arrivals]:
         """Tell the other partitions of the keys that have appeared here."""
         spans = [(key, (self._first[key], self._last[key])) for key in self._unannounced]
         self._unannounced = set()
         starts = range(0, len(spans), KEYS_PER_NOTE)
-        return [Arrivals(self._partition, dict(spans[start : start + KEYS_PER_NOTE])) for start in starts]
+        return [Arrivals(self._partition, clock, dict(spans[start : start + KEYS_PER_NOTE])) for start in starts]
 
     def moved(self, note: Arrivals, held: Mapping[str, float]) -> list[str]:
-        """The keys that have left for the note's partition. `held` has those here, with when each was last seen."""
+        """The keys that have left for the note's partition. `held` has those here, with the clock when last seen."""
         moved = []
         for key in sorted(note.spans.keys() & held.keys()) if note.partition != self._partition else ():
-            (first, last), last_here = note.spans[key], self._last.get(key, held[key])
-            if last_here <= first:
+            first, last = note.spans[key]
+            # A key with no record since the last restart has no event time, only a time on the partition's clock.
+            if self._last[key] <= first if key in self._last else held[key] <= note.clock:
                 moved.append(key)
                 self._gone[key] = note.partition
-            elif self._first.get(key, last_here) < last:
+            elif self._first.get(key, last) < last:
                 self._report(key, note.partition)
         return moved
 
