@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 from tqdm import tqdm
@@ -28,7 +29,11 @@ def history(config: Config, path: Path | None, since: str | None, label: str | N
         raise UserError("--label names a column of a file; a topic has none")
     if path is not None and since:
         raise UserError("--since is for topics; a file is read whole")
-    return _topic(config, since) if path is None else _file(config, path, label)
+    try:
+        back = cast(float | None, seconds(since))
+    except ValueError as error:
+        raise UserError(f"--since: {error}") from None
+    return _topic(config, back) if path is None else _file(config, path, label)
 
 
 def check_output(output: Path, path: Path | None) -> None:
@@ -61,16 +66,11 @@ def _flags(words: Names) -> Flags:
     return np.array([word.strip().lower() not in _NORMAL for word in words.names], bool)[words.codes]
 
 
-def _topic(config: Config, since: str | None) -> Iterator[Chunk]:
+def _topic(config: Config, since: float | None) -> Iterator[Chunk]:
     from mahalo.kafka import reader
 
-    try:
-        back = seconds(since)
-    except ValueError as error:
-        raise UserError(f"--since: {error}") from None
-    assert back is None or isinstance(back, float)
     with tqdm(unit=" records", unit_scale=True, disable=None, leave=False, delay=1) as progress:
-        for source, batch in reader.read(config, back):
+        for source, batch in reader.read(config, since):
             if len(batch):
                 yield Chunk(source, batch, timed=True)
                 progress.update(len(batch))

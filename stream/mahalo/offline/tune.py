@@ -18,7 +18,7 @@ _RATES = (1e-2, 3e-3, 1e-3, 1e-4, 1e-5, 1e-6, 1e-9)
 _WAITS = (10, 30, 100, 300, 1000)
 _PRECISION_MARGIN, _ERROR_MARGIN = 0.02, 0.05
 """A setting must win by this much, or the present one stays."""
-_UNITS = {"minute": "1m", "hour": "1h", "day": "1d", "week": "1w", "month": "30d"}
+_UNITS = {"minute": "1m", "hour": "1h", "day": "1d", "week": "1w", "month": "30d", "h": "1h", "d": "1d", "w": "1w"}
 
 
 class Budget(NamedTuple):
@@ -38,7 +38,7 @@ class Budget(NamedTuple):
                 length = int(records[1].replace(",", ""))
                 budget = cls(float(count), length, False, f"{length:,} records")
             else:
-                budget = cls(float(count), float(str(seconds(_UNITS.get(per) or _UNITS.get(per[:-1], per)))), True, per)
+                budget = cls(float(count), float(str(seconds(_UNITS.get(per.removesuffix("s"), per)))), True, per)
             if budget.incidents >= 0 and budget.length > 0:
                 return budget
         except ValueError:

@@ -1,0 +1,187 @@
+import html
+import json
+import re
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+import plotly.graph_objects as go
+import polars as pl
+import pytest
+
+from mahalo import Config
+from mahalo.offline import backtest, closeups, sample
+from mahalo.offline.backtest import Backtest
+from mahalo.offline.drift import find_drift
+from mahalo.offline.report import report
+from mahalo.pipeline import Pipeline
+from tests.offline.histories import FLAGS, START, chunks, fleet, mahalo, saved
+
+FAULTS = [(1, 600, 640), (2, 900, 930), (0, 1480, 1499)]
+
+
+def finished(table, size=5000, **settings):
+    test = Backtest(Config.model_validate(settings))
+    return test, list(test.run(chunks(table, size)))
+
+
+def figures(page):
+    return [json.loads(text) for text in re.findall(r'<script type="application/json">(.*?)</script>', page)]
+
+
+@pytest.mark.parametrize("size", [97, 5000])
+def test_pages_are_the_incidents_of_the_production_pipeline(size):
+    table = fleet(faults=FAULTS)
+    (whole,) = chunks(table, len(table))
+    incidents = Pipeline(Config(), "history").process(whole.batch).incidents
+    _, pages = finished(table, size)
+    assert [page.first.id for page in pages] == [incident.id for incident in incidents if incident.event == "opened"]
+    assert [(page.first.key, page.started) for page in pages] == [(f"h{h}", START + 60 * t) for h, t, _ in FAULTS]
+    assert [page.latest.resolution for page in pages] == ["recovered", "recovered", None]
+    assert pages[-1].latest.alarms == 20
+
+
+def test_the_command_lists_incidents_scores_them_and_draws_valid_charts():
+    output = mahalo("backtest", saved(fleet(faults=FAULTS), "f.csv"), *FLAGS, "--label", "label").stdout
+    assert re.search(r"2026-03-02 10:00:00 +\w+ +h1 .* recovered +\w{16} +x0", output)
+    assert re.search(r"h0 .* still open", output)
+    assert "3 of 3 incidents were real" in output
+    assert "3 of 3 labelled events were caught" in output
+    charts = figures(Path("backtest.html").read_text(encoding="utf-8"))
+    assert len(charts) == 1 + 3 + 2 + 2 + 1
+    for chart in charts:
+        go.Figure(chart["data"], chart["layout"])  # Raises on any unknown or ill-typed property.
+
+
+def test_muted_incidents_are_not_listed():
+    window = {"start": "2026-03-02T09:50:00", "duration": "2h"}
+    _, pages = finished(fleet(faults=FAULTS), incident={"maintenance": [window]})
+    assert [page.first.key for page in pages] == ["h2", "h0"]
+
+
+def test_a_labelled_incident_names_its_look_alikes():
+    run = ("backtest", saved(fleet(faults=FAULTS[:2]), "f.csv"), *FLAGS, "--ignore", "label", "--state", "state")
+    mahalo("label", re.search(r"\b\w{16}\b", mahalo(*run).stdout)[0], "<b>disk</b>", "--state", "state")
+    assert re.search(r'h2 .*looks like "<b>disk</b>"', mahalo(*run).stdout)
+    page = Path("backtest.html").read_text(encoding="utf-8")
+    assert html.escape("<b>disk</b>") in page
+    assert "<b>disk" not in page
+
+
+@pytest.mark.parametrize("size", [50, 5000])
+def test_a_closeup_has_the_records_around_its_incident(size, monkeypatch):
+    monkeypatch.setattr(backtest, "_FULLY_EXPLAINED_VALUES", 0)
+    monkeypatch.setattr(sample, "_MAX_VALUES", 0)
+    table = fleet(faults=FAULTS[:1])
+    test, (page,) = finished(table, size)
+    when, _, alarm, evidence = test.closeups.of[page.first.id].series()
+    steps = ((when - START) / 60).astype(int)
+    assert steps.tolist() == list(range(520, steps[-1] + 1))
+    assert steps[-1] == (page.resolved - START) / 60 + 30
+    assert evidence.observed[:, 0].tolist() == table.filter(host="h1")["x0"].gather(steps).to_list()
+    assert alarm[80:121].all()
+    assert evidence.expected[80:121, 0] == pytest.approx(10, abs=0.5)
+
+
+def test_a_closeup_shows_a_counter_as_its_rate():
+    table = fleet(hosts=1, faults=[(0, 600, 640)]).with_columns(pl.col("x0").cum_sum() * 60)
+    test, (page,) = finished(table, input={"counters": ["x0"]})
+    assert np.nanmin(observed := test.closeups.of[page.first.id].series()[3].observed[:, 0]) > 5
+    assert np.nanmax(observed) < 30
+
+
+def test_memory_is_flat(monkeypatch):
+    monkeypatch.setattr(closeups, "_RECENT_VALUES", 100_000)
+    monkeypatch.setattr(sample, "_MAX_VALUES", 0)
+    held = []
+
+    def history():
+        for part in range(150):
+            (chunk,) = chunks(fleet(1000, hosts=2, faults=[(0, 500, 510)], seed=part), 2000)
+            chunk.batch.times[:] += part * 60_000
+            chunk.batch.offsets[:] += part * 2000
+            yield chunk._replace(labels=None)
+            held.append(tracemalloc.get_traced_memory()[0])
+
+    finished(fleet(faults=FAULTS))
+    tracemalloc.start()
+    try:
+        test = Backtest(Config())
+        assert sum(1 for _ in test.run(history())) >= 150
+    finally:
+        tracemalloc.stop()
+    assert max(held[100:]) - max(held[50:100]) < 8 * 100_000, "a number was kept for each record"
+    assert len(test.timeline.steps()) <= 1500
+    assert test.timeline.steps()["records"].sum() == 300_000
+
+
+def test_the_report_stays_small_with_many_long_incidents_and_the_longest_names():
+    names = {f"x{i}": f"{i}" + '"' * 250 for i in range(4)}
+    table = fleet(1100, hosts=210, faults=[(host, 500, 900) for host in range(210)])
+    table = table.with_columns(pl.col("host") + "'" * 250, pl.col("x1", "x2") + 12 * pl.col("label")).rename(names)
+    test, pages = finished(table, 50_000)
+    page = report(test, "f.csv")
+    assert len(pages) >= 210
+    assert f"the other {len(pages) - 200}" in page
+    assert len(page.encode()) < 10_000_000
+
+
+def test_a_stray_timestamp_does_not_stretch_history():
+    table = fleet(hosts=1).with_columns(pl.col("ts").replace(START + 60 * 700, 0))
+    test, _ = finished(table)
+    assert test.timeline.bounds() == pytest.approx((START, START + 60 * 1499), abs=64)
+
+
+def test_the_sample_is_uniform(monkeypatch):
+    monkeypatch.setattr(sample, "_MAX_VALUES", 4000)
+    drawn = finished(fleet(30_000, hosts=1), 700)[0].sample.drawn()
+    counts = np.histogram(drawn.records["when"], 5)[0]
+    assert counts == pytest.approx([200] * 5, abs=50)
+
+
+def test_shifts_of_level_and_spread_are_found_and_nothing_else():
+    step = pl.int_range(pl.len()) // 3
+    table = fleet(3000).with_columns(
+        x1=pl.col("x1") + 2 * (step >= 1800), x2=10 + (pl.col("x2") - 10) * (1 + 3 * (step >= 1200))
+    )
+    shifts = find_drift(finished(table)[0].sample.drawn(), seasonal=False).shifts
+    assert [(shift.feature, shift.kind) for shift in shifts] == [("x1", "level"), ("x2", "spread")]
+    assert [(shift.when - START) / 60 for shift in shifts] == pytest.approx([1800, 1200], abs=30)
+    assert (shifts[0].before, shifts[0].after) == pytest.approx((10, 12), abs=0.1)
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        fleet(10),
+        fleet(400, width=1),
+        fleet(400).with_columns(x0=1.0, x1=1.0, x2=0.0, x3=0.0),
+        fleet(400).with_columns(ts=pl.lit(START)),
+        fleet(400).with_columns(x0=pl.when(pl.int_range(pl.len()) == 1100).then(1e300).otherwise("x0")),
+        fleet(400).with_columns(x0=pl.when(pl.int_range(pl.len()) > 900).then("x0")),
+    ],
+    ids=["warming", "one feature", "constant", "one moment", "huge value", "late feature"],
+)
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_odd_histories_get_a_report(table):
+    assert "Incidents" in mahalo("backtest", saved(table, "f.csv"), *FLAGS, "--label", "label").stdout
+    assert figures(Path("backtest.html").read_text(encoding="utf-8"))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ([], "name a file"),
+        (["missing.csv"], "missing.csv"),
+        (["f.csv", "--since", "7d"], "--since is for topics"),
+        (["f.csv", "--label", "truth"], "truth"),
+        (["f.csv", "-o", "f.csv"], "overwrite the input"),
+        (["f.csv", "-o", "no/such/folder.html"], "cannot write"),
+        (["--brokers", "127.0.0.1:1", "--topic", "t", "--since", "soon"], "not a duration"),
+    ],
+)
+def test_mistakes_are_named_and_leave_the_old_report(arguments, message):
+    saved(fleet(10), "f.csv")
+    Path("backtest.html").write_text("old")
+    assert message in mahalo("backtest", *arguments, code=2).stderr
+    assert Path("backtest.html").read_text() == "old"
