@@ -17,7 +17,7 @@ from mahalo.offline.timeline import Timeline
 from mahalo.offline.truth import Truth
 from mahalo.pipeline import Outcome, Sink
 
-_GRAVEST, _MAX_WAITING = 200, 10_000
+_GRAVEST, _MAX_WAITING, _RANK_EVERY_VALUES = 200, 10_000, 50_000
 _FULLY_EXPLAINED_VALUES = 2_000_000
 """Explaining a record costs more than scoring it. Past this many values, only alarms and the sample are explained."""
 
@@ -35,6 +35,8 @@ class Backtest:
         self.gravest: list[Page] = []
         self.timed = self.labelled = False
         self.threshold = 0.0
+        self._unranked: list[Page] = []
+        self._ranked_at = 0
 
     def run(self, history: Iterable[Chunk]) -> Iterator[Page]:
         """Yields every page in the order sent, once its end is known."""
@@ -49,7 +51,7 @@ class Backtest:
                 yield waiting.popleft()
         if not self.records:
             raise UserError("there are no records to test on")
-        self.replay.finish()
+        self._rank()
         yield from waiting
 
     @property
@@ -62,15 +64,25 @@ class Backtest:
         self.counts.update(dict(zip(STATUSES, np.bincount(result.status_code, minlength=3).tolist(), strict=True)))
         self.counts.update(alarms=int(result.alarm.sum()), incidents=len(sent), values=chunk.batch.values.size)
         self.rejects.update(reject.reason for reject in result.rejects.values())
-        self.gravest = nlargest(_GRAVEST, self.gravest + sent, key=lambda page: page.gravity)
         self.timeline.add(chunk, outcome)
         self.sample.add(chunk, outcome)
+        self.closeups.add(chunk, outcome)
+        self._unranked += sent
+        if self.counts["values"] > self._ranked_at + _RANK_EVERY_VALUES:
+            self._rank()
         if self.gravest and not (self.focus and self.focus.stream == self.gravest[0].stream):
             self.focus = Sample(self.gravest[0].stream)
             self.focus.choose(chunk)
         if self.focus:
             self.focus.add(chunk, outcome)
-        self.closeups.add(chunk, outcome, sent)
         self.truth.add(chunk, outcome, sent)
         for sink in self._sinks:
             sink(outcome)
+
+    def _rank(self) -> None:
+        """An open incident can still grow graver, so it stays in the running."""
+        still_open = self.replay.open()
+        pages = dict.fromkeys(self.gravest + self._unranked)
+        self.gravest = nlargest(_GRAVEST, pages, key=lambda page: page.gravity)
+        self._unranked, self._ranked_at = still_open, self.counts["values"]
+        self.closeups.follow(self.gravest)

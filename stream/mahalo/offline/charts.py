@@ -78,7 +78,7 @@ def closeup(test: Backtest, shown: Closeup) -> Figure:
         known = np.flatnonzero(np.isfinite(expected))
         if len(known):
             held = [np.interp(np.arange(len(when)), known, part[known]) for part in (expected, spread)]
-            traces += _band("usual range", held[0], held[1], "rgba(37,99,235,.12)", own)
+            traces += _band("usual range", held[0], held[1], "rgba(37,99,235,.15)", own)
         if cause.relationship:
             related = own | {"showlegend": not any(c.relationship for c in shown.page.first.causes[:column])}
             traces += _band("implied by the other features", implied, implied_spread, "rgba(217,119,6,.3)", related)
@@ -122,18 +122,20 @@ def distances(sample: Drawn, freedom: int) -> list[Figure]:
 def projection(
     points: Floats, alarm: Flags, modes: list[Mode], plane: Floats, titles: list[str], origin: Floats
 ) -> Figure:
-    """Records and each mode's ellipses at distances 1, 2 and 3, seen through the (2, d) matrix `plane`."""
+    """Records and each mode's ellipses, seen through the (2, d) matrix `plane`."""
     used = plane.any(axis=0)
     every = len(points) // _MAX_DOTS + 1
     flat, alarm = (points[::every] - origin)[:, used] @ plane[:, used].T, alarm[::every]
     kinds = ("normal", ~alarm, "rgba(37,99,235,.3)"), ("alarm", alarm, "rgba(220,38,38,.6)")
     traces = [_dots(name, flat[rows, 0], flat[rows, 1], colour, 4) for name, rows, colour in kinds]
     turn = np.append(np.linspace(0, 2 * np.pi, 61), np.nan)
-    circles = np.hstack([radius * np.array([np.cos(turn), np.sin(turn)]) for radius in (1, 2, 3)])
+    radii, reach = ((1, 2, 3), "distance 1, 2 and 3") if len(modes) == 1 else ((3,), "distance 3")
+    circles = np.hstack([radius * np.array([np.cos(turn), np.sin(turn)]) for radius in radii])
     for index, mode in enumerate(modes):
         variances, axes = np.linalg.eigh(plane @ mode.covariance @ plane.T)
         x, y = (plane @ (mode.mean - origin))[:, None] + (axes * np.sqrt(abs(variances))) @ circles
-        traces.append(_line("distance 1, 2 and 3", y, INK, 1, x=_numbers(x), showlegend=index == 0, hoverinfo="skip"))
+        label = {"text": f"mode {_text(mode.name)}", "hoverinfo": "text", "legendgroup": reach}
+        traces.append(_line(reach, y, INK, 1, x=_numbers(x), showlegend=index == 0) | label)
     return _figure(traces, {"xaxis": _axis(_text(titles[0])), "yaxis": _axis(_text(titles[1]))}, 400)
 
 
@@ -188,8 +190,8 @@ def _band(name: str, middle: Floats, spread: Floats, colour: str, own: Figure) -
     known, reach = np.isfinite(middle), RANGE_SIGMAS * spread
     edge: Figure = own | {"connectgaps": not known.all(), "legendgroup": name}
     return [
-        _line(name, middle - reach, colour, 0, **edge) | {"showlegend": False},
-        _line(name, middle + reach, colour, 0, fill="tonexty", fillcolor=colour, **edge),
+        _line(name, middle - reach, colour, 1.5, **edge) | {"showlegend": False},
+        _line(name, middle + reach, colour, 1.5, fill="tonexty", fillcolor=colour, **edge),
     ]
 
 
@@ -203,7 +205,7 @@ def _axis(title: str, **more: Any) -> Figure:
 
 
 def _score_axis(**more: Any) -> Figure:
-    return _axis("score", type="log", dtick=1, **more)
+    return _axis("score", type="log", tickvals=[0.1, 0.3, 1, 3, 10, 30, 100, 300, 1e3, 1e4, 1e5, 1e6], **more)
 
 
 def _time_axis(test: Backtest, **more: Any) -> Figure:

@@ -1,7 +1,6 @@
 """The records around the gravest incidents, caught as history goes by."""
 
 from collections import deque
-from heapq import nlargest
 from typing import NamedTuple
 
 import numpy as np
@@ -11,8 +10,7 @@ from mahalo.model.result import Evidence
 from mahalo.offline.replay import Chunk, Page
 from mahalo.pipeline import Outcome
 
-MAX_CLOSEUPS = 30
-_FEATURES, _POINTS, _BEFORE, _AFTER = 3, 240, 80, 30
+_CLOSEUPS, _FEATURES, _POINTS, _BEFORE, _AFTER = 30, 3, 240, 80, 30
 _RECENT_VALUES = 6_000_000
 
 
@@ -33,11 +31,18 @@ class _Recent(NamedTuple):
 class Closeup:
     """One key's records from before an incident until after it. A long one keeps the highest score of each stretch."""
 
-    def __init__(self, page: Page) -> None:
+    def __init__(self, page: Page, recents: deque[_Recent]) -> None:
         self.page = page
         self.features = [cause.feature for cause in page.first.causes[:_FEATURES]]
         self._points = np.empty((0, 4 + (1 + len(Evidence._fields)) * len(self.features)))
         self._seen, self._stretch, self._after = 0, 1, _AFTER
+        found = [(recent, rows) for recent in recents if len(rows := recent.chunk.rows_of(page.stream))]
+        skip = (
+            sum(int((recent.chunk.batch.offsets[rows] < page.first.offset).sum()) for recent, rows in found) - _BEFORE
+        )
+        for recent, rows in found:
+            self.extend(recent, rows[max(skip, 0) :])
+            skip -= len(rows)
 
     def series(self) -> tuple[Floats, Floats, Flags, Evidence]:
         """Each point's moment, score and alarm, and its evidence: only `observed` where it was not explained."""
@@ -47,18 +52,10 @@ class Closeup:
         as_sent = (np.isclose(values, observed, atol=0) | np.isnan(observed)).all(axis=0)
         return when, score, alarm > 0, Evidence(np.where(as_sent, values, observed), *rest)
 
-    def start(self, recents: deque[_Recent]) -> None:
-        found = [(recent, recent.chunk.rows_of(self.page.stream)) for recent in recents]
-        offsets = np.concatenate([recent.chunk.batch.offsets[rows] for recent, rows in found])
-        skip = max(0, int((offsets < self.page.first.offset).sum()) - _BEFORE)
-        for recent, rows in found:
-            self.extend(recent, rows[skip:])
-            skip = max(0, skip - len(rows))
-
-    def extend(self, recent: _Recent, rows: Ints | None = None) -> None:
-        if not self._after:
+    def extend(self, recent: _Recent, rows: Ints) -> None:
+        if not (self._after and len(rows)):
             return
-        rows, batch = recent.chunk.rows_of(self.page.stream) if rows is None else rows, recent.chunk.batch
+        batch = recent.chunk.batch
         if self.page.latest.resolution:
             during = int((batch.offsets[rows] <= self.page.latest.last_offset).sum())
             rows = rows[: during + self._after]
@@ -89,7 +86,7 @@ class Closeups:
         self._recents: deque[_Recent] = deque()
         self._size = 0
 
-    def add(self, chunk: Chunk, outcome: Outcome, sent: list[Page]) -> None:
+    def add(self, chunk: Chunk, outcome: Outcome) -> None:
         result = outcome.result
         explained = np.flatnonzero(result.explained)
         evidence = np.array([part[explained] for part in result.evidence])
@@ -99,11 +96,10 @@ class Closeups:
         self._recents.append(recent)
         self._size += recent.size
         for closeup in self.of.values():
-            closeup.extend(recent)
-        pages = nlargest(MAX_CLOSEUPS, [*(c.page for c in self.of.values()), *sent], key=lambda page: page.gravity)
-        self.of = {page.first.id: self.of.get(page.first.id) or self._start(page) for page in pages}
+            closeup.extend(recent, chunk.rows_of(closeup.page.stream))
 
-    def _start(self, page: Page) -> Closeup:
-        closeup = Closeup(page)
-        closeup.start(self._recents)
-        return closeup
+    def follow(self, pages: list[Page]) -> None:
+        """Keep or begin close-ups of the first few, and drop all others."""
+        self.of = {
+            page.first.id: self.of.get(page.first.id) or Closeup(page, self._recents) for page in pages[:_CLOSEUPS]
+        }

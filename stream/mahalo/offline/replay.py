@@ -39,7 +39,7 @@ class Chunk(NamedTuple):
         return np.flatnonzero(codes == names.index(key))
 
 
-@dataclass
+@dataclass(eq=False)
 class Page:
     """An incident that receivers would have been told of. Its moments are in the units of `Chunk.when`."""
 
@@ -54,8 +54,8 @@ class Page:
         return self.first.source, self.first.key
 
     @property
-    def gravity(self) -> tuple[int, float, int]:
-        return RANK[self.latest.severity], self.latest.peak, self.latest.alarms
+    def gravity(self) -> tuple[int, float]:
+        return RANK[self.latest.severity], self.latest.peak * self.latest.alarms**0.5
 
 
 class Replay:
@@ -86,12 +86,13 @@ class Replay:
                 self._open.pop(incident.id).resolved = now
         return outcome, sent
 
-    def finish(self) -> None:
-        """Bring the counts of pages that are still open up to date."""
+    def open(self) -> list[Page]:
+        """The pages that are still open, with their counts brought up to date."""
         for pipeline in self.pipelines.values():
             for incident in pipeline.tracker.open():
                 if incident.id in self._open:
                     self._open[incident.id].latest = incident
+        return list(self._open.values())
 
 
 def bounds(when: Floats) -> tuple[float, float]:

@@ -60,7 +60,7 @@ def _model(test: Backtest, sample: Drawn) -> dict[str, Any]:
     return {
         "sampled": len(sample.records),
         "distances": charts.distances(sample, freedom),
-        "key": printable(key or source),
+        "key": wording.name(streams[0], test),
         "modes": len(baseline.modes),
         "projections": _projections(test, sample, streams[0], baseline),
         **_drift(test, sample, streams),
@@ -71,14 +71,14 @@ def _drift(test: Backtest, sample: Drawn, streams: list[Stream]) -> dict[str, An
     """Of all keys together, and of the first few on their own."""
     seasonal = test.config.model.season is not None
     whole = find_drift(sample, seasonal)
-    shifts = [("all" if len(streams) > 1 else streams[0][1] or "all", shift) for shift in whole.shifts]
+    shifts = [("all" if len(streams) > 1 else wording.name(streams[0], test), shift) for shift in whole.shifts]
     for stream in streams[: _DRIFT_SERIES // len(sample.features)] if len(streams) > 1 else []:
         if len((own := sample.of(stream)).records) >= _DRIFT_RECORDS:
-            shifts += [(stream[1] or stream[0], shift) for shift in find_drift(own, seasonal).shifts]
+            shifts += [(wording.name(stream, test), shift) for shift in find_drift(own, seasonal).shifts]
     rows = [
         (
             wording.moment(shift.when, test),
-            printable(key),
+            key,
             printable(shift.feature),
             {"level": "median", "spread": "interquartile range"}[shift.kind],
             *(number(value, abs(shift.after - shift.before)) for value in (shift.before, shift.after)),
@@ -93,7 +93,7 @@ def _projections(test: Backtest, sample: Drawn, stream: Stream, baseline: Baseli
         return []
     weights = np.array([mode.weight for mode in baseline.modes]) + 1e-9
     centre = np.average([mode.mean for mode in baseline.modes], axis=0, weights=weights)
-    samples = [drawn for drawn in (sample.of(stream), test.focus and test.focus.drawn()) if drawn]
+    samples = [drawn.of(stream) for drawn in (sample, test.focus and test.focus.drawn()) if drawn]
     points = np.vstack([_points(drawn, baseline, centre, test.config.model.season is not None) for drawn in samples])
     alarm = np.concatenate([drawn.records["alarm"].to_numpy() for drawn in samples])
 

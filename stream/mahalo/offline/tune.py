@@ -14,7 +14,7 @@ from mahalo.offline.trials import EARLIER_SHARE, Part, Trial, Trials
 from mahalo.offline.wording import columns, counted, percent, span
 
 _MEMORIES = (100, 300, 1000, 3000, 10_000, 30_000, 100_000, 300_000)
-_RATES = (1e-2, 3e-3, 1e-3, 1e-4, 1e-5, 1e-6, 1e-9)
+_RATES = (1e-2, 3e-3, 1e-3, 3e-4, 1e-4, 1e-5, 1e-6, 1e-9)
 _WAITS = (10, 30, 100, 300, 1000)
 _PRECISION_MARGIN, _ERROR_MARGIN = 0.02, 0.05
 """A setting must win by this much, or the present one stays."""

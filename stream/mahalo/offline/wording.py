@@ -8,7 +8,7 @@ import numpy as np
 
 from mahalo.incidents.text import duration, local_time, printable
 from mahalo.offline.backtest import Backtest
-from mahalo.offline.replay import Page
+from mahalo.offline.replay import Page, Stream
 
 
 class Fact(NamedTuple):
@@ -76,13 +76,18 @@ def listing(page: Page, test: Backtest) -> Listing:
     return Listing(
         moment(page.started, test),
         incident.severity,
-        printable(incident.key or incident.source),
+        name(page.stream, test),
         lasted,
         incident.resolution or "still open",
         ", ".join(printable(cause.feature) for cause in page.first.causes[:3]),
         "".join(f'looks like "{printable(match.label)}"' for match in incident.similar[:1]),
         incident.id,
     )
+
+
+def name(stream: Stream, test: Backtest) -> str:
+    source, key = stream
+    return printable(key or (source if len(test.replay.pipelines) > 1 else "-"))
 
 
 def moment(when: float, test: Backtest) -> str:
