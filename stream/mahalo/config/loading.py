@@ -33,6 +33,10 @@ def describe(root: type[BaseModel], error: ValidationError) -> str:
         place = problem["loc"]
         if problem["type"] == "extra_forbidden":
             message = f"not a setting{_suggestion(root, place)}"
+        elif problem["type"] == "model_type":
+            message = "should be a table"
+        elif problem["type"] == "list_type" and settings(_annotation(root, place)):
+            message = f"write each entry under [[{'.'.join(map(str, place))}]]"
         else:
             message = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
             while place and _annotation(root, place) is None:

@@ -6,7 +6,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterator
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 from statistics import median_low
 
 import numpy as np
@@ -36,8 +36,9 @@ def frames(
     blocks, head = (_valid(block, settings.encoding) for block in blocks), b""
     for block in blocks:
         head += block
-        # A live pipe is not kept waiting: a row with a number under another row is enough to go on.
-        if head.count(b"\n") > _SAMPLE_ROWS or any(_count(row) for row, _ in _best_rows(head)[1][1:]):
+        # A live pipe is not kept waiting: a row with a number under one that is as full is enough to go on.
+        pairs = pairwise(row for row, _ in _best_rows(head)[1])
+        if head.count(b"\n") > _SAMPLE_ROWS or any(_count(b) and _filled(a) >= _filled(b) for a, b in pairs):
             break
     separator, rows = _best_rows(head)
     if not rows:
@@ -45,10 +46,14 @@ def frames(
     names, skipped = _header(rows, known)
     if len(names) > limits.FIELDS:
         raise limits.Exceeded(limits.TOO_MANY_FIELDS)
-    numerals = Numerals([name for name in names if name.lower() not in texts], separator, settings.decimal)
+    numeric = {str(place): name for place, name in enumerate(names) if name.lower() not in texts}
+    numerals = Numerals(numeric, separator, settings.decimal)
     for block in _pieces(chain([head.split(b"\n", skipped)[-1]], blocks), len(names)):
-        frame = _read(block, separator, [*names, OVERFLOW])
-        yield numerals.plain(frame) if separator != "," or b'"' in block or b"'" in block else frame
+        frame = _read(block, separator, len(names) + 1)
+        if separator != "," or b'"' in block or b"'" in block:
+            frame = numerals.plain(frame)
+        frame.columns = [*names, OVERFLOW]
+        yield frame
 
 
 def _valid(block: bytes, encoding: str) -> bytes:
@@ -78,9 +83,10 @@ def _pieces(blocks: Iterator[bytes], width: int) -> Iterator[bytes]:
         yield pending
 
 
-def _read(block: bytes, separator: str, names: list[str]) -> pl.DataFrame:
-    block = separator.encode() * (len(names) - 1) + b"\n" + block  # An empty row tells Polars how wide rows may be.
-    schema = dict.fromkeys(names, pl.String)
+def _read(block: bytes, separator: str, width: int) -> pl.DataFrame:
+    """Columns are named by place, since Polars takes names such as `*` for patterns."""
+    block = separator.encode() * (width - 1) + b"\n" + block  # An empty row tells Polars how wide rows may be.
+    schema = dict.fromkeys(map(str, range(width)), pl.String)
     try:
         frame = pl.read_csv(block, has_header=False, separator=separator, schema=schema, truncate_ragged_lines=True)
     except pl.exceptions.PolarsError:
@@ -105,7 +111,7 @@ def _best_rows(head: bytes) -> tuple[str, list[tuple[list[str], int]]]:
     """The separator that finds the most numbers, and the first rows, each with the number of its last line."""
     text = head[: 1 << 18].decode(errors="ignore")
     tables = {}
-    for separator in [mark for mark in "\t;|," if mark in text] or ",":
+    for separator in [mark for mark in "\t;|," if mark in text or mark == ";"]:
         reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
         rows = (([cell.strip() for cell in row], reader.line_num) for row in reader)
         try:
@@ -118,9 +124,9 @@ def _best_rows(head: bytes) -> tuple[str, list[tuple[list[str], int]]]:
     def merit(separator: str) -> tuple[bool, int, int]:
         rows = [row for row, _ in tables[separator]] or [[]]
         # Commas may be decimal marks. Then they split the rows below the header, but not the header.
-        width = median_low(map(len, rows))
-        fits = width > 1 and any(len(row) >= width and not _count(row) for row in rows)
-        return fits, sum(map(_count, rows)), width
+        width, numbers = median_low(map(len, rows)), sum(map(_count, rows))
+        fits = 2 * numbers >= len(rows) and any(len(row) >= width and not _count(row) for row in rows)
+        return fits, numbers, width
 
     best = max(tables, key=merit)
     return best, tables[best]

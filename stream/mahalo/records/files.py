@@ -25,7 +25,7 @@ from mahalo.records.streams import STDIN
 
 _BATCH_CELLS = 1 << 19
 _EXTRA_CELLS = Reject("malformed", "the row has more cells than the header")
-_JSON_START = re.compile(rb'\s*(\{\s*["}]|\[\s*([-\d\[{]|null|NaN))')
+_JSON_START = re.compile(rb'\s*(\{\s*(["}]|$)|\[\s*([-\d\[{]|null|NaN|$))')
 
 
 def read(path: Path, settings: InputSettings, side: str | None = None) -> Iterator[Batch]:

@@ -19,7 +19,8 @@ NUMBER = {
 class Numerals:
     """Respells the numbers of one file plainly. Only those like 1,234 depend on which mark is the decimal one."""
 
-    def __init__(self, columns: list[str], separator: str, decimal: str | None) -> None:
+    def __init__(self, columns: dict[str, str], separator: str, decimal: str | None) -> None:
+        """`columns` gives the header's name for each column of the frames that may hold numbers."""
         self._columns, self._separator, self._decimal = columns, separator, decimal
         self._votes: Counter[str] = Counter()
         """By column: cells that only a decimal comma explains, less those that only a point does."""
@@ -42,7 +43,8 @@ class Numerals:
             return column
         if not votes and not self._decimal and self._separator != ";":
             for cell in column.filter(column.str.contains(r"^[-+ ]*[1-9]\d{0,2},\d{3} *$")).head(1):
-                raise UserError(f'{cell} in {column.name} can be read in two ways; set input.decimal to "," or "."')
+                name = self._columns[column.name]
+                raise UserError(f'{cell} in {name} can be read in two ways; set input.decimal to "," or "."')
         grouped = column.str.contains(_GROUPING[mark])
         if grouped.any():
             rows = grouped.arg_true()

@@ -74,7 +74,7 @@ def _names(schema: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
 def add_frame(builder: Builder, frame: pl.DataFrame, prefix: str = "") -> None:
     for field, column in zip(builder.plan(tuple(frame.columns), prefix).fields, frame, strict=True):
         if field.needed and (field.has_role or field.name != INDEX):
-            _add_column(builder, field, column)
+            _add_column(builder, field, column.alias(""))  # Polars takes names such as `*` for patterns.
 
 
 def _add_column(builder: Builder, field: Field, column: pl.Series) -> None:

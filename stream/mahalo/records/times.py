@@ -2,8 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Iterable
 from datetime import UTC, date, datetime
 from functools import lru_cache
 from typing import Any
@@ -12,14 +11,16 @@ import numpy as np
 
 from mahalo.arrays import Floats
 from mahalo.config.input import InputSettings
+from mahalo.records.batch import Names
 from mahalo.records.cells import number, packed, text
 
 _YEAR_1, _YEAR_10000 = -62135596800, 253402300800
+_EPOCH, _UTC_EPOCH = datetime(1970, 1, 1), datetime(1970, 1, 1, tzinfo=UTC)
 DAY_AND_MONTH = re.compile(r"^\s*(\d\d?)[/-](\d\d?)[/-]\d\d")
 _CLOCK = re.compile(r":([0-5]\d)(?::([0-5]\d(?:[.,]\d+)?))?")
 
 
-def seconds(cells: Sequence[Any] | Floats, day_first: bool | None = None) -> Floats:
+def seconds(cells: Any, day_first: bool | None = None) -> Floats:
     """Each cell to the microsecond, or NaN if it is no time. A time without a zone is UTC.
 
     >>> seconds([1700000000, 1700000000500, "2023-11-14T23:13:20+01:00", "14.11.2023 22:13:20"]).tolist()
@@ -27,8 +28,8 @@ def seconds(cells: Sequence[Any] | Floats, day_first: bool | None = None) -> Flo
     """
     values = cells.astype(np.float64) if isinstance(cells, np.ndarray) else packed(cells)
     if values is None:
-        meaning = {cell: _read(cell, day_first) for cell in set(cells)}
-        values = np.fromiter(map(meaning.__getitem__, cells), np.float64, len(cells))
+        distinct, codes = Names.of(cells)
+        values = np.array([_read(cell, day_first) for cell in distinct], np.float64)[codes]
     # 1e11 is the year 5138 in seconds and 1973 in milliseconds, so the size tells the unit.
     to_micros = np.array([1e6, 1e3, 1, 1e-3])[np.searchsorted([1e11, 1e14, 1e17], np.abs(values), "right")]
     values = np.round(values * to_micros) / 1e6
@@ -56,15 +57,19 @@ def is_ambiguous(cell: Any, day_first: bool | None) -> bool:
 
 
 def _read(cell: Any, day_first: bool | None) -> float:
-    if isinstance(cell, date):
-        cell = cell.isoformat()
-    if not isinstance(cell, str) or len(cell) > 64:
-        return number(cell)
-    if cell[4:5] == "-":
-        with suppress(ValueError):
+    if not isinstance(cell, str):
+        return _read(cell.isoformat(), None) if isinstance(cell, date) else number(cell)
+    try:
+        if cell[4:5] == "-":
             return _unix(datetime.fromisoformat(cell))
-    if not math.isnan(epoch := number(cell.replace(",", "."))) or is_ambiguous(cell, day_first):
+    except ValueError:
+        pass
+    if len(cell) > 64:
+        return math.nan
+    if not math.isnan(epoch := number(cell.replace(",", "."))):
         return epoch
+    if (parts := DAY_AND_MONTH.match(cell)) and (day_first is None or int(parts[2 if day_first else 1]) > 12):
+        return math.nan
     # dateutil is slow, so it is asked once for each hour.
     clock = _CLOCK.search(cell)
     within = 60 * int(clock[1]) + float((clock[2] or "0").replace(",", ".")) if clock else 0
@@ -94,4 +99,4 @@ def _zone(name: str | None, offset: int | None) -> Any:
 
 
 def _unix(moment: datetime) -> float:
-    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+    return (moment - (_UTC_EPOCH if moment.tzinfo else _EPOCH)).total_seconds()
