@@ -63,10 +63,16 @@ def test_a_fleet_in_a_file(writer):
 @pytest.mark.parametrize("keyed", [True, False])
 def test_a_fleet_in_a_topic(kafka, keyed):
     topic, records = kafka.topic(), fleet().drop("n").to_dicts()
-    kafka.produce(topic, [{"key": r["box"].encode() if keyed else None, "value": json.dumps(r).encode()} for r in records])
+    kafka.produce(
+        topic, [{"key": r["box"].encode() if keyed else None, "value": json.dumps(r).encode()} for r in records]
+    )
     config, _ = init("--brokers", kafka.address, "--topic", topic)
     assert_understands_the_fleet(config)
-    assert (config.kafka.brokers, config.kafka.topic, config.input.key) == ([kafka.address], topic, None if keyed else "box")
+    assert (config.kafka.brokers, config.kafka.topic, config.input.key) == (
+        [kafka.address],
+        topic,
+        None if keyed else "box",
+    )
 
 
 def test_a_trend_is_no_season():
@@ -93,6 +99,8 @@ def test_the_written_config_scores_the_file_and_is_never_overwritten():
     assert "exists already" in init("data.csv", "-o", "mahalo.toml", code=2)
 
 
-@pytest.mark.parametrize(("content", "message"), [("a\nx\n", "no field holds numbers"), ("id\n1\n2\n", "ids or labels")])
+@pytest.mark.parametrize(
+    ("content", "message"), [("a\nx\n", "no field holds numbers"), ("id\n1\n2\n", "ids or labels")]
+)
 def test_nothing_to_watch(content, message):
     assert message in init("-", input=content, code=2)

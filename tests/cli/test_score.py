@@ -26,7 +26,9 @@ def table(tmp_path, monkeypatch):
 
 
 def score(*arguments, code=0, **options):
-    result = CliRunner().invoke(main, ["score", *arguments, "--key", "host", "--time", "ts"], catch_exceptions=False, **options)
+    result = CliRunner().invoke(
+        main, ["score", *arguments, "--key", "host", "--time", "ts"], catch_exceptions=False, **options
+    )
     assert result.exit_code == code, result.stderr
     return result.stderr if code else [json.loads(line) for line in result.stdout.splitlines()]
 
@@ -69,7 +71,7 @@ def test_two_halves_with_state_equal_the_whole(table):
     table[:400].write_csv("first.csv")
     table[400:].write_csv("second.csv")
     halves = score("first.csv", "--state", "state") + score("second.csv", "--state", "state")
-    assert [row["score"] for row in halves] == pytest.approx([row["score"] for row in score("in.csv")], rel=1e-9)
+    np.testing.assert_allclose(*(pl.Series([row["score"] for row in run]) for run in (halves, score("in.csv"))), 1e-9)
 
 
 @pytest.mark.parametrize("name", ["out.csv", "out.parquet"])
@@ -101,5 +103,5 @@ def test_a_live_pipe_gets_each_result_at_once_and_may_hang_up():
             assert json.loads(process.stdout.readline())["status"] == "warming"
         process.stdout.close()
         process.stdin.write(b"5,6\n")
-        process.wait()
+        assert process.wait() == 141
         assert b"Error" not in process.stderr.read()

@@ -37,7 +37,11 @@ def test_variables_are_read_as_their_setting_s_type(load):
         NOTIFY='[{format = "slack", url_env = "X"}]',
     )
     assert (config.name, config.input.ignore, config.input.counters) == ("123", ["a", "b"], ["c,d"])
-    assert (repr(config.model.adopt_after), repr(config.incident.for_), config.alarm.threshold) == ("1500", "120.0", 4.5)
+    assert (repr(config.model.adopt_after), repr(config.incident.for_), config.alarm.threshold) == (
+        "1500",
+        "120.0",
+        4.5,
+    )
     assert config.kafka.password.get_secret_value() == "007 # true"
     assert (config.kafka.client, config.notify[0].format) == ({"session_timeout_ms": 9000}, "slack")
 
@@ -75,7 +79,12 @@ def test_mistakes_are_named(load, text, message):
 
 @pytest.mark.parametrize(
     "text",
-    ['[kafka]\npasword = "hunter2"', '[kafka]\npassword = ["hunter2"]', "[kafka]\npassword = hunter2", '[input]\nformat = "avro"\nschema_registry = "u:hunter2@h"'],
+    [
+        '[kafka]\npasword = "hunter2"',
+        '[kafka]\npassword = ["hunter2"]',
+        "[kafka]\npassword = hunter2",
+        '[input]\nformat = "avro"\nschema_registry = "u:hunter2@h"',
+    ],
 )
 def test_errors_hold_no_secret(load, text):
     with pytest.raises(UserError) as raised:

@@ -103,6 +103,7 @@ def test_what_a_text_file_holds(path, content, expected):
         (LINES, {"key": "hots"}, "has no hots"),
         ("t,a\n01/02/2026,1\n", {"time": "t"}, "set input.day_first"),
         ('a,b\n"1,234",1\n', {}, "1,234 in a .* set input.decimal"),
+        ("a;b\n987;1\n1.234;2\n", {}, "1.234 in a .* set input.decimal"),
         ("a,b\n1,5,2,5\n3,5,4,5\n", {}, "header on line 1 has 2 cells"),
         ('a,b\n1,"open\n2,x\n', {}, "quotation mark"),
         ('a,disk\n1,5" wide\n2,x\n3,3" wide\n', {}, "quotation mark"),

@@ -25,6 +25,7 @@ class _Commands(click.Group):
         except BrokenPipeError:
             # The reader has seen enough. Python flushes once more on exit, which must not fail again.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            ctx.exit(141)
         except (UserError, ServiceError, OSError) as error:
             click.echo(f"Error: {_printable(str(error))}", err=True)
             ctx.exit(2 if isinstance(error, UserError) else 1)

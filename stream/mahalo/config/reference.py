@@ -54,7 +54,8 @@ def _section(model: type[BaseModel], prefix: str, title: str) -> Iterator[str]:
         if isinstance(kind, type) and issubclass(kind, BaseModel):
             inner += _section(kind, f"{prefix}{name}.", f"`[[{prefix}{name}]]`" if many else f"`[{prefix}{name}]`")
         else:
-            yield f"| `{name}` | {_type(field.annotation, field.metadata)} | {_default(field)} | {_cell(field.description)} |"
+            cells = f"`{name}`", _type(field.annotation, field.metadata), _default(field), _cell(field.description)
+            yield f"| {' | '.join(cells)} |"
     yield from ("", *inner)
 
 
@@ -71,7 +72,9 @@ def _type(annotation: Any, rules: list[Any]) -> str:
         return " or ".join(_type(part, rules) for part in parts if part is not type(None))
     if BeforeValidator(seconds) in rules:
         return "duration"
-    bounds = [f"{sign} {getattr(rule, name):,}" for name, sign in _BOUNDS.items() for rule in rules if hasattr(rule, name)]
+    bounds = [
+        f"{sign} {getattr(rule, name):,}" for name, sign in _BOUNDS.items() for rule in rules if hasattr(rule, name)
+    ]
     return " ".join([_WORDS.get(origin, "text"), ", ".join(bounds)]).strip()
 
 

@@ -149,7 +149,7 @@ def _header(rows: list[tuple[list[str], int]], known: set[str]) -> tuple[list[st
     if not above:
         return list(map(str, range(width))), 0
     # Titles have fewer cells than the header, and a row of units comes after it.
-    header, end = max(above if width > 1 else above[::-1], key=lambda entry: _filled(entry[0]))
+    header, end = max(above[::-1] if width == numbers == 1 else above, key=lambda entry: _filled(entry[0]))
     if len(header) < filled:
         raise UserError(f"the header on line {end} has {len(header)} cells, but the rows below it have {filled}")
     seen: Counter[str] = Counter()

@@ -64,11 +64,14 @@ class Plan(NamedTuple):
     """The feature in each of `columns`."""
 
 
+_field = lru_cache(maxsize=2 * limits.FIELDS)(Selection.field)
+
+
 @lru_cache(maxsize=64)
 def plan(selection: Selection, prefix: str, names: tuple[object, ...] | range) -> Plan:
     if len(names) > limits.FIELDS:
         raise limits.Exceeded(limits.TOO_MANY_FIELDS)
-    fields = [selection.field(f"{prefix}{name}") for name in names]
+    fields = [_field(selection, f"{prefix}{name}") for name in names]
     return Plan(
         fields,
         frozenset(field.name for field in fields),

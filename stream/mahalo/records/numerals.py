@@ -28,7 +28,10 @@ class Numerals:
     def plain(self, frame: pl.DataFrame) -> pl.DataFrame:
         columns = [frame[name] for name in self._columns]
         local = {column.name for column in columns if _has_local_numbers(column)}
-        if not local and not self._decimal and self._votes.total() <= 0:
+        settled = (
+            self._decimal == "." or self._votes.total() < 0 or (self._separator != ";" and not self._votes.total())
+        )
+        if not local and settled and self._decimal != ",":
             return frame
         for column in columns:
             sample = column.gather_every(1 + len(column) // _SAMPLE)
@@ -38,19 +41,26 @@ class Numerals:
 
     def _respelled(self, column: pl.Series, local: bool) -> pl.Series:
         votes = self._votes[column.name] or self._votes.total()
-        mark = self._decimal or ("," if votes > 0 or (votes == 0 and self._separator == ";") else ".")
+        mark = self._decimal or ("," if votes > 0 else "." if votes else self._customary_mark(column))
         if mark == "." and not local:
             return column
-        if not votes and not self._decimal and self._separator != ";":
-            for cell in column.filter(column.str.contains(r"^[-+ ]*[1-9]\d{0,2},\d{3} *$")).head(1):
-                name = self._columns[column.name]
-                raise UserError(f'{cell} in {name} can be read in two ways; set input.decimal to "," or "."')
         grouped = column.str.contains(_GROUPING[mark])
         if grouped.any():
             rows = grouped.arg_true()
             rows = rows.filter(column.gather(rows).str.contains(NUMBER[mark]))
             column = column.clone().scatter(rows, column.gather(rows).str.replace_all(_GROUPING[mark], ""))
         return column.str.replace(",", ".", literal=True).zip_with(~column.str.starts_with("["), column)
+
+    def _customary_mark(self, column: pl.Series) -> str:
+        """Where no cell tells: semicolons come with decimal commas, and 1.234 is a decimal unless it is beside 987."""
+        points, commas = (column.filter(column.str.contains(rf"^[-+ ]*[1-9]\d*[{mark}]\d{{3}} *$")) for mark in ".,")
+        doubtful = commas
+        if self._separator == ";":
+            doubtful = points if len(commas) or column.str.contains(r"^[-+ ]*\d{3} *$").any() else points.clear()
+        if len(doubtful):
+            name = self._columns[column.name]
+            raise UserError(f'{doubtful[0]} in {name} can be read in two ways; set input.decimal to "," or "."')
+        return "," if len(commas) else "."
 
 
 def _has_local_numbers(column: pl.Series) -> bool:

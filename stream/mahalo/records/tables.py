@@ -55,7 +55,7 @@ def require_columns(schema: Mapping[str, Any], settings: InputSettings, side: st
     for pattern in (
         [] if arrays or settings.vector else [*(settings.features or []), *settings.ignore, *settings.counters]
     ):
-        if not any(matches(name, [pattern]) for name in names):
+        if pattern not in schema and not any(matches(name, [pattern]) for name in names):
             _warn_of_absent(pattern)
 
 
