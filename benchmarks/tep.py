@@ -81,7 +81,9 @@ def main() -> None:
     folder = parser.parse_args().folder
     history = pl.read_parquet(path := folder / "tep-history.parquet")
     runs = {name: pl.read_parquet(folder / "tep" / f"{name}.parquet") for name in history["fault"].unique().sort()}
-    healthy = pl.read_parquet(folder / "tep" / "fault-00.parquet").filter("warmup").select(history.drop("fault").columns)
+    healthy = (
+        pl.read_parquet(folder / "tep" / "fault-00.parquet").filter("warmup").select(history.drop("fault").columns)
+    )
     rows(history, healthy, runs)
     with_context(history, runs)
     incidents(path, healthy, runs)

@@ -43,7 +43,7 @@ def test_a_labelled_incident_is_recognised_until_its_label_is_removed(mahalo, ca
     (id,) = re.findall(r"incident (\w{16})", score("a"))
     assert "high:disk" in mahalo("label", id, " disk \n degraded")
     assert 'looks like "disk degraded"' in score("b")
-    mahalo("label", id, "--normal")
+    mahalo("label", id, "👩\u200d🔧 at work", "--normal")
     assert re.fullmatch(rf"{id} .*normal.*\n", mahalo("label", "--list"))
     mahalo("label", id, "--remove")
     assert "looks like" not in score("c")
@@ -79,7 +79,10 @@ def test_history_without_healthy_records_needs_a_baseline(mahalo, shelf):
 
 def test_a_metric_is_adopted_when_it_tells_lookalikes_apart(mahalo, shelf):
     loads = np.random.default_rng(0).uniform(20, 90, 12)
-    labelled = [(name, {name: 8, "load": load}) for name, load in zip(["disk", "net"] * 6, loads, strict=True)]
+    labelled = [
+        (name, {name.lower(): 8, "load": load})
+        for name, load in zip(["disk", "net", "Disk", "NET"] * 3, loads, strict=True)
+    ]
     imported(mahalo, table(labelled))
     assert "Adopted" in mahalo("learn")
     weights = shelf().weights.terms

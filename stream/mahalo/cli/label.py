@@ -2,6 +2,7 @@
 
 from pathlib import Path
 from typing import TYPE_CHECKING
+from unicodedata import category
 
 import click
 
@@ -141,7 +142,7 @@ def _label(text: str, normal: bool) -> "Label":
     from mahalo.incidents.similar import Label
 
     text = " ".join(text.split())
-    if not 0 < len(text) <= MAX_TEXT or not text.isprintable():
+    if not 0 < len(text) <= MAX_TEXT or any(category(character) in ("Cc", "Cs") for character in text):
         raise UserError(f"a label is 1 to {MAX_TEXT} printable characters, which {text[:40]!r} is not")
     return Label(text=text, normal=normal)
 

@@ -56,6 +56,11 @@ class Label(Stored):
     text: str
     normal: bool = False
 
+    @property
+    def meaning(self) -> str:
+        """Equal for labels that differ only in letter case."""
+        return f"{self.normal} {self.text.casefold()}"
+
 
 class Weights(Stored):
     """A learned metric: what each term of a signature counts for, if not 1."""
@@ -80,7 +85,7 @@ class Example(NamedTuple):
 
 def label_codes(examples: Iterable[Example]) -> Ints:
     """A number for each example, the same for the same label."""
-    return Names.of([f"{label.normal} {label.text}" for _, label in examples]).codes
+    return Names.of([label.meaning for _, label in examples]).codes
 
 
 class Shelf:

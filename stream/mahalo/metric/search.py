@@ -10,7 +10,7 @@ from mahalo.metric.euclidean import nearest
 from mahalo.metric.metric import Metric
 
 EXACT_UP_TO = 20_000
-LINKS, BUILD_BREADTH, SEARCH_BREADTH = 32, 80, 128
+LINKS, BUILD_BREADTH, SEARCH_BREADTH = 32, 80, 256
 
 
 class Index:

@@ -50,6 +50,6 @@ def trial(examples: Sequence[Example], least: float) -> Trial:
         known = list(compress(examples, fold != held))
         for answers, shelf in zip(result, (Shelf(known), Shelf(known, learn(known))), strict=True):
             for case, label in compress(examples, fold == held):
-                named = [example.label for _, example in shelf.closest(case, least)]
-                answers += [named[:1] == [label], set(named) <= {label}]
+                named = [example.label.meaning for _, example in shelf.closest(case, least)]
+                answers += [named[:1] == [label.meaning], set(named) <= {label.meaning}]
     return result
