@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from threading import Event
 
 import click
+import numpy as np
 
 from mahalo.config import Config
 from mahalo.demo.simulation import HISTORY, HOSTS, Simulation
@@ -37,9 +38,8 @@ def demo_config(given: Config, brokers: str | None) -> Config:
 def show(config: Config, duration: float) -> None:
     monitor, terminal = Monitor(config), Terminal(config, live_from=time.time() - 1)
     with serve(monitor) as url:
-        click.echo(
-            f"Simulating {len(HOSTS)} hosts. Ctrl-C stops.\nStatus page: {click.style(url, bold=True)}", err=True
-        )
+        click.echo(f"Simulating {len(HOSTS)} hosts. Ctrl-C stops.", err=True)
+        click.echo(f"Status page: {click.style(url, bold=True)}", err=True)
         (_through_kafka if config.kafka.brokers else _in_process)(monitor, terminal, duration)
 
 
@@ -55,13 +55,13 @@ def _in_process(monitor: Monitor, terminal: Terminal, duration: float) -> None:
     examples: dict[str, Example] = {}
     pipeline = Pipeline(monitor.config, "simulation", [monitor, terminal], library=library)
     for batch in _play(simulation, duration, Event()):
-        due = time.time()
+        began = time.monotonic()
         for incident in pipeline.process(batch).incidents:
-            if incident.resolution and (fault := simulation.latest_fault(incident.key)):
+            if incident.resolution and (fault := simulation.fault_of(incident.key, incident.started or 0)):
                 # Stands in for an operator who runs `mahalo label`.
                 examples[fault.name] = Example(Case.of(incident), Label(text=fault.name))
                 library.shelf = Shelf(examples.values())
-        monitor.took(time.time() - batch.times.clip(due))
+        monitor.took(np.full(len(batch), time.monotonic() - began))
         monitor.report({pipeline.source: Report(pipeline.models.census(), pipeline.tracker.open())})
 
 

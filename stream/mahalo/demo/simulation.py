@@ -77,8 +77,10 @@ class Simulation:
         keys = Names(HOSTS, np.concatenate([np.arange(size) for size in sizes]))
         return Batch(tuple(FEATURES), np.vstack(rows), keys, np.repeat(times, sizes), np.arange(first, self._records))
 
-    def latest_fault(self, host: str) -> Fault | None:
-        return self._latest.get(HOSTS.index(host), (0, None))[1]
+    def fault_of(self, host: str, time: float) -> Fault | None:
+        """The host's latest fault, if it had it at that time."""
+        onset, fault = self._latest.get(HOSTS.index(host), (0, None))
+        return fault if fault and 0 <= round((time - self._start) / self._interval) - onset < fault.steps else None
 
     def _step(self) -> Floats:
         step, self._steps = self._steps, self._steps + 1

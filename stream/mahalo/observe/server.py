@@ -54,7 +54,7 @@ class _Server(ThreadingTCPServer):
         settings = monitor.config.http
         self.monitor = monitor
         self._vacancies = threading.Semaphore(MAX_CONNECTIONS)
-        self.registry = CollectorRegistry()
+        self.registry = CollectorRegistry(auto_describe=True)
         self.registry.register(Collector(monitor))
         self.address_family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
         super().__init__((settings.host, settings.port), _Handler)

@@ -14,9 +14,11 @@ function runs(points) {
   return starts.map((start, index) => points.slice(start, starts[index + 1]));
 }
 
-// Splits each second's highest scores into lines for keys with an incident, open ones first, and the highest of the rest.
+// Splits each second's highest scores into lines for keys with an incident, open ones first, and the rest's highest.
 function series({ seconds, threshold, worst, recent }) {
-  const bySecond = seconds.map(({ time, top }) => top.filter(({ score }) => score !== null).map((it) => ({ time, ...it })));
+  const bySecond = seconds.map(({ time, top }) =>
+    top.filter(({ score }) => score !== null).map((it) => ({ time, ...it })),
+  );
   const alarms = bySecond.flat().filter(({ score }) => score > threshold);
   const incidents = [...worst, ...recent].filter(({ kind }) => kind === "anomaly");
   const lines = incidents
@@ -46,7 +48,12 @@ export function chart(status, width) {
 
   const thickness = perSecond > 4 ? perSecond - 1 : perSecond;
   const bar = (point) => {
-    const place = { x: x(point.time) - thickness / 2, width: thickness, y: y(point.score), height: y(0) - y(point.score) };
+    const place = {
+      x: x(point.time) - thickness / 2,
+      width: thickness,
+      y: y(point.score),
+      height: y(0) - y(point.score),
+    };
     return svg("rect", { "data-id": point.time, ...place }, title(point));
   };
 
@@ -75,13 +82,19 @@ export function chart(status, width) {
   return svg(
     "svg",
     { width: "100%", height: HEIGHT, role: "img", "aria-label": "The highest scores of each second" },
-    levels.filter((level) => level <= highest).flatMap((level) => [
-      rule(level, "grid"),
-      svg("text", { x: LEFT - 8, y: y(level) + 4, "text-anchor": "end" }, level < 1e4 ? number(level) : level.toExponential(0)),
-    ]),
-    times.filter((time) => x(time) > LEFT + 25 && x(time) < width - 25).map((time) =>
-      svg("text", { x: x(time), y: HEIGHT - 4, "text-anchor": "middle" }, clock(time)),
-    ),
+    levels
+      .filter((level) => level <= highest)
+      .flatMap((level) => [
+        rule(level, "grid"),
+        svg(
+          "text",
+          { x: LEFT - 8, y: y(level) + 4, "text-anchor": "end" },
+          level < 1e4 ? number(level) : level.toExponential(0),
+        ),
+      ]),
+    times
+      .filter((time) => x(time) > LEFT + 25 && x(time) < width - 25)
+      .map((time) => svg("text", { x: x(time), y: HEIGHT - 4, "text-anchor": "middle" }, clock(time))),
     svg("g", {}, rest.map(bar)),
     rule(threshold, "threshold"),
     svg("text", { x: LEFT + 4, y: y(threshold) - 5 }, "threshold"),

@@ -1,11 +1,13 @@
 // Strings only ever become text nodes or attribute values, so users' text cannot become markup.
 
-const builder = (namespace) => (name, attributes, ...children) => {
-  const node = document.createElementNS(namespace, name);
-  for (const [attribute, value] of Object.entries(attributes)) node.setAttribute(attribute, value);
-  node.append(...children.flat().filter(Boolean));
-  return node;
-};
+const builder =
+  (namespace) =>
+  (name, attributes, ...children) => {
+    const node = document.createElementNS(namespace, name);
+    for (const [attribute, value] of Object.entries(attributes)) node.setAttribute(attribute, value);
+    node.append(...children.flat().filter(Boolean));
+    return node;
+  };
 export const html = builder("http://www.w3.org/1999/xhtml");
 export const svg = builder("http://www.w3.org/2000/svg");
 
@@ -50,6 +52,10 @@ export function number(value, digits = 3) {
 }
 
 export function duration(seconds) {
-  const [size, unit] = [[86400, "d"], [3600, "h"], [60, "min"]].find(([size]) => seconds >= 2 * size) ?? [1, "s"];
+  const [size, unit] = [
+    [86400, "d"],
+    [3600, "h"],
+    [60, "min"],
+  ].find(([size]) => seconds >= 2 * size) ?? [1, "s"];
   return `${count(seconds / size)} ${unit}`;
 }

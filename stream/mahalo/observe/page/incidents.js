@@ -6,7 +6,13 @@ export function openCard(incident) {
   return html(
     "article",
     { "data-id": incident.id, class: `card ${incident.severity}` },
-    html("header", {}, html("h3", {}, keyName(incident)), badges(incident), html("span", { class: "when" }, when(incident))),
+    html(
+      "header",
+      {},
+      html("h3", {}, keyName(incident)),
+      badges(incident),
+      html("span", { class: "when" }, when(incident)),
+    ),
     explanation(incident),
   );
 }
@@ -16,7 +22,15 @@ export function resolvedRow(incident) {
     "summary",
     {},
     html("b", {}, keyName(incident)),
-    html("span", { class: "what" }, incident.kind === "silence" ? "silent" : telling(incident).map((cause) => cause.feature).join(", ")),
+    html(
+      "span",
+      { class: "what" },
+      incident.kind === "silence"
+        ? "silent"
+        : telling(incident)
+            .map((cause) => cause.feature)
+            .join(", "),
+    ),
     html("span", { class: `badge ${incident.resolution}` }, ENDINGS[incident.resolution] ?? incident.resolution),
     html("span", { class: "when" }, when(incident)),
   );
@@ -48,8 +62,14 @@ function explanation(incident) {
   return [
     html("p", { class: "note" }, `${count(alarms)} of ${count(records)} records alarmed, peak score ${number(peak)}`),
     html("table", {}, causes.map(causeRow)),
-    related.length > 0 && html("p", { class: "note" }, `Within the usual range, but out of step with the other features: ${related.join(", ")}`),
-    !causes.some(outside) && html("p", { class: "note" }, "Each feature is within its usual range. Their pattern is not."),
+    related.length > 0 &&
+      html(
+        "p",
+        { class: "note" },
+        `Within the usual range, but out of step with the other features: ${related.join(", ")}`,
+      ),
+    !causes.some(outside) &&
+      html("p", { class: "note" }, "Each feature is within its usual range. Their pattern is not."),
     ...similar.slice(0, 2).map(lookAlike),
     html("footer", {}, html("code", { title: "The id for mahalo label" }, id), html("span", {}, `${source}@${offset}`)),
   ];

@@ -6,7 +6,13 @@ const part = (id) => document.getElementById(id);
 const empty = (text) => html("p", { class: "empty" }, text);
 
 function tile(name, value, note, bad = false) {
-  return html("div", { class: bad ? "card bad" : "card" }, html("dt", {}, name), html("dd", {}, value), html("dd", { class: "note" }, note));
+  return html(
+    "div",
+    { class: bad ? "card bad" : "card" },
+    html("dt", {}, name),
+    html("dd", {}, value),
+    html("dd", { class: "note" }, note),
+  );
 }
 
 // Over five seconds if records came in each of them. A stream that comes in bursts needs a minute.
@@ -32,13 +38,14 @@ function tiles({ now, seconds, keys, records, alarms, open, opened, warmup_progr
 function leaders({ top, threshold, worst }) {
   if (!top.length) return empty("None scored in the last minute.");
   const max = scale(Math.max(top[0].score, 3 * threshold));
-  const row = (stream) => html(
-    "tr",
-    { class: worst.find(sameKey(stream))?.severity ?? "calm" },
-    html("th", { scope: "row", title: keyName(stream) }, keyName(stream)),
-    html("td", {}, html("progress", { value: scale(stream.score), max })),
-    html("td", {}, number(stream.score)),
-  );
+  const row = (stream) =>
+    html(
+      "tr",
+      { class: worst.find(sameKey(stream))?.severity ?? "calm" },
+      html("th", { scope: "row", title: keyName(stream) }, keyName(stream)),
+      html("td", {}, html("progress", { value: scale(stream.score), max })),
+      html("td", {}, number(stream.score)),
+    );
   return html("table", {}, top.map(row));
 }
 
@@ -66,7 +73,9 @@ function show(status) {
 }
 
 async function refresh() {
-  const status = await fetch("status.json", { signal: AbortSignal.timeout(5000) }).then((reply) => reply.json()).catch(() => null);
+  const status = await fetch("status.json", { signal: AbortSignal.timeout(5000) })
+    .then((reply) => reply.json())
+    .catch(() => null);
   setTimeout(refresh, 1000);
   document.body.classList.toggle("stale", !status);
   if (status) show(status);
