@@ -13,7 +13,7 @@ from mahalo.offline.settings import as_toml
 from mahalo.offline.tune import Budget
 from tests.offline.histories import FLAGS, chunks, fleet, mahalo, saved
 
-BLIPS = [(step % 2, step, step + 3) for step in range(401, 2880, 75)]
+BLIPS = [(number, step, step + 25) for number, step in enumerate(range(450, 2800, 200))]
 
 
 def tuned(table, *arguments):
@@ -27,17 +27,17 @@ def pages(table, config):
 
 
 def test_the_printed_config_meets_the_budget_for_the_whole_fleet():
-    table = fleet(2880, hosts=2, faults=BLIPS)
+    table = fleet(2880, hosts=12, faults=BLIPS)
     text, config = tuned(table, "--incidents", "2/day")
-    assert len(pages(table, Config())) > 30
+    assert len(pages(table, Config())) == 12
     assert len(pages(table, config)) <= 4
     assert "within the budget of 2 per day" in text
     assert config.input.key == "host"
 
 
 def test_the_later_part_judges_and_does_not_choose():
-    _, clean = tuned(fleet(2880, hosts=2))
-    text, troubled = tuned(fleet(2880, hosts=2, faults=[blip for blip in BLIPS if blip[1] > 2000]))
+    _, clean = tuned(fleet(2880, hosts=12))
+    text, troubled = tuned(fleet(2880, hosts=12, faults=[blip for blip in BLIPS if blip[1] > 2000]))
     assert troubled == clean
     assert "OVER the budget" in text
 

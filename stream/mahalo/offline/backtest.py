@@ -70,7 +70,8 @@ class Backtest:
         self._unranked += sent
         if self.counts["values"] > self._ranked_at + _RANK_EVERY_VALUES:
             self._rank()
-        if self.gravest and not (self.focus and self.focus.stream == self.gravest[0].stream):
+        crowded = len(chunk.batch.keys.names) > 1 or len(self.replay.pipelines) > 1
+        if crowded and self.gravest and not (self.focus and self.focus.stream == self.gravest[0].stream):
             self.focus = Sample(self.gravest[0].stream)
             self.focus.choose(chunk)
         if self.focus:

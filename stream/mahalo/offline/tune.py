@@ -105,7 +105,9 @@ class Tuning:
 
     def _choose_model(self, setting: str, runs: dict[str, Trial]) -> Iterator[str]:
         winner = max(runs.values(), key=lambda run: max(-1e9, self._merit(run)))
-        if self._merit(winner) > self._merit(self.best) + 1:
+        # A few events are a small sample, on which some setting wins by chance.
+        margins = max(1, 10 / sqrt(self._start.earlier.card.events)) if self._by_labels else 1
+        if self._merit(winner) > self._merit(self.best) + margins:
             self.best = winner
 
         def figure(part: Part, base: Part) -> list[str]:
