@@ -81,7 +81,9 @@ def closeup(test: Backtest, shown: Closeup) -> Figure:
             traces += _band("usual range", held[0], held[1], "rgba(37,99,235,.15)", own)
         if cause.relationship:
             related = own | {"showlegend": not any(c.relationship for c in shown.page.first.causes[:column])}
-            traces += _band("implied by the other features", implied, implied_spread, "rgba(217,119,6,.3)", related)
+            # This range moves with every record, so where it is unknown it shrinks to the observed line.
+            narrow = np.where(np.isnan(implied), observed, implied), np.nan_to_num(implied_spread)
+            traces += _band("implied by the other features", *narrow, "rgba(217,119,6,.3)", related)
         traces.append(_line("observed", observed, BLUE, 1.4, connectgaps=True, **own))
         traces.append(_dots("alarm", None, np.where(alarm, observed, np.nan), RED, 4) | own)
         layout[f"yaxis{number}"] = _axis("", domain=[top - 0.72 / panels, top], nticks=4)
@@ -187,8 +189,8 @@ def _dots(name: str, x: Floats | None, y: Floats, colour: str, size: int) -> Fig
 
 
 def _band(name: str, middle: Floats, spread: Floats, colour: str, own: Figure) -> list[Figure]:
-    known, reach = np.isfinite(middle), RANGE_SIGMAS * spread
-    edge: Figure = own | {"connectgaps": not known.all(), "legendgroup": name}
+    reach = RANGE_SIGMAS * spread
+    edge: Figure = own | {"connectgaps": True, "legendgroup": name}
     return [
         _line(name, middle - reach, colour, 1.5, **edge) | {"showlegend": False},
         _line(name, middle + reach, colour, 1.5, fill="tonexty", fillcolor=colour, **edge),

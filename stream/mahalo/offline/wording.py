@@ -39,8 +39,10 @@ HEADINGS = Listing("started", "severity", "key", "lasted", "ending", "features",
 def facts(test: Backtest) -> list[Fact]:
     counts, (first, last) = test.counts, test.timeline.bounds()
     keys, warming = np.sum([pipeline.models.census()[:2] for pipeline in test.replay.pipelines.values()], axis=0)
-    days = (last - first) / 86400
-    pace = f"{counts['incidents'] / days:,.1f} a day over {duration(days * 86400)}" if test.timed and days else ""
+    watched = (last - first) * test.timed * counts["ok"] / max(counts["ok"] + counts["warming"], 1)
+    pace = (
+        f"{counts['incidents'] * 86400 / watched:,.1f} a day, over {duration(watched)} after warm-up" if watched else ""
+    )
     alarm = test.config.alarm
     promise = f"; {alarm.false_alarm_rate * 100:g}% allowed on clean ones" if isinstance(alarm.threshold, str) else ""
     share = (
