@@ -12,7 +12,7 @@ from mahalo.errors import UserError
 
 if TYPE_CHECKING:
     from mahalo.config import Config
-    from mahalo.offline.proposal import Source
+    from mahalo.offline.guesses import Source
 
 _SAMPLE_MESSAGES, _SAMPLE_BYTES = 20_000, 64 << 20
 

@@ -38,6 +38,7 @@ class Builder:
         self._names: set[str] = set()
         self._blocks: list[tuple[tuple[str, ...], Ints, Floats]] = []
         self._roles: dict[str, list[Any]] = {}
+        self._rejects: dict[int, Reject] = {}
 
     def plan(self, names: tuple[object, ...] | range, prefix: str = "") -> Plan:
         planned = plan(self._selection, prefix, names)
@@ -82,7 +83,10 @@ class Builder:
     def _open_nested(self, prefix: str, rows: Ints, cells: list[Any], kinds: set[type], depth: int) -> bool:
         nested = [kind for kind in kinds if issubclass(kind, NESTED)]
         if nested and depth > limits.DEPTH:
-            raise limits.Exceeded(limits.TOO_DEEP)
+            self._rejects |= {
+                row: limits.TOO_DEEP for row, c in zip(rows.tolist(), cells, strict=True) if type(c) in nested
+            }
+            return True
         for kind in nested:
             if len(kinds) == 1:
                 self._open(prefix, rows, cells, depth)
@@ -150,8 +154,7 @@ class Builder:
 
     def finish(self, offsets: Ints, keys: Names | None = None, stamps: Floats | None = None) -> Batch:
         """The batch. `keys` and `stamps` stand in where the settings name no field for them."""
-        settings, count = self._settings, len(self.rows)
-        rejects: dict[int, Reject] = {}
+        settings, count, rejects = self._settings, len(self.rows), self._rejects
         if settings.key:
             keys = texts(self._role(settings.key))
             if NO_KEY in keys.names:

@@ -38,8 +38,8 @@ def messages(
 ) -> list[bytes]:
     """The table's rows, or just `rows`, as JSON. Each has an `id`: `source@offset.index`, the index in its message."""
     index = np.arange(len(batch)) - np.searchsorted(batch.offsets, batch.offsets)
-    ids = f"{source}@" + pl.Series(batch.offsets).cast(pl.String) + "." + pl.Series(index).cast(pl.String)
-    frame = table(batch, result, top).insert_column(0, ids.alias("id"))
+    position = pl.format("{}@{}.{}", pl.lit(source), pl.Series(batch.offsets), pl.Series(index))
+    frame = table(batch, result, top).select(position.alias("id"), pl.all())
     return json_lines(frame if rows is None else frame[rows]).splitlines()
 
 
