@@ -98,7 +98,9 @@ def _estimates(config: Config, partitions: int) -> Iterator[Finding]:
         yield Finding("note", "records", "there is no usable record to estimate from")
         return
     keys, width = Counter(key for _, key in counts if key), widths.most_common(1)[0][0]
-    yield Finding("ok", "records", f"the latest {counts.total()} have {len(keys)} keys and {len(features)} features")
+    yield Finding(
+        "ok", "records", f"the latest {counts.total()} have {len(keys) or 'no'} keys and {len(features)} features"
+    )
     if spread := [key for key, places in keys.items() if places > 1]:
         advice = "each learns its own baseline. Have the producer use the key as the Kafka message key"
         yield Finding("note", "keys", f"{len(spread)}, such as {spread[0]!r}, arrive in several partitions; {advice}")
@@ -108,7 +110,8 @@ def _estimates(config: Config, partitions: int) -> Iterator[Finding]:
     gaps = [(last[stream] - first[stream]) / (count - 1) for stream, count in counts.items() if count > 1]
     gaps = [gap for gap in gaps if gap > 0]
     pace = f", or {timedelta(seconds=round(needed * float(np.median(gaps))))} at the present rate" if gaps else ""
-    yield Finding("ok", "warm-up", f"{needed} records a key{pace}; what the topic already holds counts")
+    more = "" if config.model.warmup else ", more if they are autocorrelated"
+    yield Finding("ok", "warm-up", f"{needed} records a key{pace}{more}; what the topic already holds counts")
 
 
 def _size(count: float) -> str:

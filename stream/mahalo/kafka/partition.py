@@ -28,10 +28,14 @@ from mahalo.state.journal import BASE, HEAD, Journal, Writes
 log = logging.getLogger(__name__)
 
 COMMIT_EVERY = 1.0
+COMMIT_LIMIT = 20.0
+"""A broker's restart can leave the client waiting in a transaction for ever. A new producer carries on."""
 CAUGHT_UP = 5.0
 """A partition has caught up if it has read all that was there this many seconds ago."""
-REPLAY_MESSAGES, REPLAY_MESSAGES_PER_KEY = 100_000, 200
-"""A round of snapshots begins early when a restart would have to replay more than this."""
+REPLAY_SECONDS, REPLAY_SECONDS_PER_KEY = 1.0, 0.004
+"""A round of snapshots begins early once a restart would have to redo this much work. Storing a key costs far less."""
+RECOVERIES = threading.Semaphore(4)
+"""Each holds a partition's snapshots in memory beside its models."""
 NO_RECORDS = Batch((), np.empty((0, 0)), Names.same(NO_KEY, 0), np.empty(0), np.empty(0, np.int64))
 
 
@@ -54,7 +58,7 @@ class Partition:
         self._shared, self._id, self.source = shared, id, client.source(id)
         self.journal = Journal(Pipeline(shared.config, self.source, library=shared.library))
         self.live = False
-        self.lag = 0
+        self.lag, self._work = 0, 0.0
         self._whereabouts, self._partitions = Whereabouts(id.partition), shared.lookout.partitions
         self._store: store.Store | None = None
         self._closed = threading.Event()
@@ -65,13 +69,15 @@ class Partition:
         self._committed = self._reached = -np.inf
         self._goal: tuple[float, int] | None = None
         self._round_began = self._stored_until = self._born = time.time()
-        self._recovery = Recovery(self.journal, id, shared.relearn, self._progress)
+        self._recovery = Recovery(self.journal, id, shared.relearn, shared.lookout.end, self._progress)
         shared.watchdog.expect(f"recovering {self.source}")
         self._task: Future[Any] | None = _in_background(lambda: self._recover(delay))
 
     def process(self, messages: Sequence[Any]) -> None:
+        began = time.thread_time()
         for outcome in self.journal.feed(messages):
             self._shared.outputs.send(self._id, outcome, messages, self._sent)
+        self._work += time.thread_time() - began
         self._shared.watchdog.expect(f"reading {self.source}", pending=False)
 
     def start(self) -> bool:
@@ -93,14 +99,17 @@ class Partition:
         caught_up = self._catch_up()
         self._listen(caught_up)
         self._tell(self._shared.notifier.tick(self.source, caught_up))
-        if self._settled():
-            if self._round_is_due():
-                self.begin_round()
-            if self.journal.round or self._notes or time.monotonic() > self._committed + COMMIT_EVERY:
-                self.commit(member)
+        if not self._settled():
+            if time.monotonic() > self._committed + COMMIT_LIMIT:
+                raise ServiceError(f"a commit has not ended in {COMMIT_LIMIT:.0f} s")
+            return
+        if self._round_is_due():
+            self.begin_round()
+        if self.journal.round or self._notes or time.monotonic() > self._committed + COMMIT_EVERY:
+            self.commit(member)
 
     def begin_round(self) -> None:
-        self._round_began = time.time()
+        self._round_began, self._work = time.time(), 0.0
         self.journal.begin_round()
 
     def commit(self, member: ConsumerGroupMetadata) -> None:
@@ -158,11 +167,13 @@ class Partition:
 
     def _recover(self, delay: float) -> None:
         self._closed.wait(delay)
-        with client.admin(self._shared.config.kafka) as cluster:
-            store.prepare(self._shared.config, len(client.partitions(cluster, self._id.topic)))
-        self._store = store.Store(self._shared.config, self._id)
-        self._progress()
-        self._recovery.run(self._store)
+        while not RECOVERIES.acquire(timeout=1):
+            self._progress()
+        try:
+            self._store = store.Store(self._shared.config, self._id)
+            self._recovery.run(self._store)
+        finally:
+            RECOVERIES.release()
 
     def _progress(self) -> None:
         if self._closed.is_set():
@@ -211,7 +222,7 @@ class Partition:
             return False
         # A new group stores sooner at first, so that `mahalo inspect` has something to show.
         interval = min(self._shared.config.state.snapshot_every, max(self._round_began - self._born, 5))
-        long = journal.offset - journal.floor > REPLAY_MESSAGES + REPLAY_MESSAGES_PER_KEY * changed
+        long = self._work > REPLAY_SECONDS + REPLAY_SECONDS_PER_KEY * changed
         return long or time.time() > self._round_began + interval
 
     def _applied(self, action: Action, key: str, resolved: list[Incident]) -> None:

@@ -7,10 +7,11 @@ from typing import Any
 
 import msgspec
 from kafka import TopicPartition
+from msgspec.structs import replace
 
 from mahalo.config import Config
 from mahalo.errors import UserError
-from mahalo.kafka import client, store
+from mahalo.kafka import client, control, store
 from mahalo.state.journal import BASE, HEAD, KEY, Head, Journal, Writes
 from mahalo.state.snapshot import Base, Key, UnusableState, loads
 
@@ -25,17 +26,23 @@ class Marks(msgspec.Struct):
     group: str
     topic: str
     topic_id: str | None
+    control_id: str | None
+    """A topic's id changes when it is created again, and its offsets then mean something else."""
     commands: int = 0
     arrivals: int = 0
 
 
 class Recovery:
-    """`run` fills the journal and the public attributes. With `relearn`, unusable state is discarded, not refused."""
+    """`run` fills the journal and the public attributes. With `relearn`, unusable state is discarded, not refused.
+
+    `heard` is how far this process has read the control topic.
+    """
 
     def __init__(
-        self, journal: Journal, partition: TopicPartition, relearn: bool, progress: Callable[[], None]
+        self, journal: Journal, partition: TopicPartition, relearn: bool, heard: int, progress: Callable[[], None]
     ) -> None:
         self._journal, self._partition, self._relearn, self._progress = journal, partition, relearn, progress
+        self._heard = heard
         self._config: Config = journal.pipeline.config
         self._source = journal.pipeline.source
         self.outbox: dict[str, Any] = {}
@@ -44,10 +51,16 @@ class Recovery:
 
     def run(self, state: store.Store) -> None:
         config, partition, journal = self._config, self._partition, self._journal
+        names = [partition.topic, control.topic(config), store.topic(config)]
         with client.admin(config.kafka) as cluster, client.explained(f"describe topic {partition.topic}"):
-            topic_id = cluster.describe_topics([partition.topic])[0].get("topic_id")
-        self.marks = Marks(client.group(config), partition.topic, topic_id)
+            found = {description["name"]: description for description in cluster.describe_topics(names)}
+        if len(found[names[2]]["partitions"]) <= partition.partition:
+            store.prepare(config, len(found[partition.topic]["partitions"]))
+        topic_id, control_id = (found[name].get("topic_id") for name in names[:2])
+        self.marks = Marks(client.group(config), partition.topic, topic_id, control_id)
         head = self._load(state.take(self._progress))
+        if self.marks.control_id != control_id:
+            self.marks = replace(self.marks, control_id=control_id, commands=0, arrivals=0)
         reader = client.consumer(config.kafka, group_id=self.marks.group, fetch_max_wait_ms=50)
         with reader, client.explained(f"read {self._source} in group {self.marks.group}"):
             reader.assign([partition])
@@ -83,6 +96,7 @@ class Recovery:
         if not snapshots:
             return None
         self.new, head = False, None
+        self.marks.commands = self.marks.arrivals = self._heard  # If the marks are lost, old commands must not recur.
         with self._guard([MARKS]):
             marks = loads(snapshots.get(MARKS, b""), Marks)
             if (marks.group, marks.topic) != (self.marks.group, self.marks.topic):

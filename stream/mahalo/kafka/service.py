@@ -59,6 +59,8 @@ def run(
         stack.callback(notifier.close, 0)
         labels = stack.enter_context(closing(LabelTopic(config)))
         labels.follow()
+        if (policy := store.cleanup_policy(config, topic)) is None:
+            log.warning("topic %s is taken not to be compacted: DescribeConfigs on it is not allowed", topic)
         shared = Shared(
             config=config,
             sinks=[monitor, labels.remember, *sinks],
@@ -67,7 +69,7 @@ def run(
             outputs=stack.enter_context(closing(Outputs(config.kafka, count))),
             lookout=stack.enter_context(closing(Lookout(config, lambda: watchdog.progress("reaching the brokers")))),
             watchdog=watchdog,
-            compacted="compact" in (store.cleanup_policy(config, topic) or ""),
+            compacted="compact" in (policy or ""),
             relearn=relearn,
         )
         member = stack.enter_context(closing(Member(shared, monitor)))

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from typing import Any
 
 from kafka import ConsumerGroupMetadata, OffsetAndMetadata, TopicPartition, errors
 from kafka.admin import ConfigResource
@@ -76,6 +77,7 @@ class Store:
 
     def take(self, progress: Callable[[], None]) -> dict[str, bytes]:
         """Become the only writer, then read all snapshots by name."""
+        progress()
         with client.explained(f"begin transactions as {self._own.topic}-{self._own.partition}"):
             self._producer.init_transactions()
         snapshots, self._chunks = _read(self._config, self._own, progress)
@@ -90,9 +92,10 @@ class Store:
         """Store snapshots, notes and the group's offset in one transaction. False if a rebalance came in between."""
         with client.explained(f"commit {client.source(self._input)} to topic {self._own.topic}"):
             self._producer.begin_transaction()
-            chunks = {name: self._send(name, value) for name, value in writes.items()}
-            for note in notes:
-                self._producer.send(control.topic(self._config), control.encode(note), partition=0)
+            sent = [self._producer.send(control.topic(self._config), control.encode(it), partition=0) for it in notes]
+            chunks = {name: self._send(name, value, sent) for name, value in writes.items()}
+            for future in sent:
+                future.get(client.PATIENCE)
             try:
                 if position:
                     offset, member = position
@@ -109,12 +112,12 @@ class Store:
     def close(self) -> None:
         client.close(self._producer)
 
-    def _send(self, name: str, value: object) -> int:
+    def _send(self, name: str, value: object, sent: list[Any]) -> int:
         data = b"" if value is None else dumps(value)
         parts = [data[start : start + CHUNK_BYTES] for start in range(0, len(data), CHUNK_BYTES)]
         for index in range(max(len(parts), self._chunks[name])):
-            part = parts[index] if index < len(parts) else None
-            self._producer.send(self._own.topic, part, f"{name}#{index}".encode(), partition=self._own.partition)
+            key, part = f"{name}#{index}".encode(), parts[index] if index < len(parts) else None
+            sent.append(self._producer.send(self._own.topic, part, key, partition=self._own.partition))
         return len(parts)
 
 
