@@ -56,13 +56,21 @@ def calibrate(model: Model, rules: Rules) -> None:
         return
     run = p[29] + 4.0 if head.temporal else 1.0
     wanted = rules.false_alarm_rate * (1 if rules.quantile else 20)
-    head.tail_share = min(max(wanted, 20 * run / total), 0.3)
+    head.tail_share = min(max(wanted, p[69] * run / total), 0.3)
     head.tail_median = upper(tail, total / 2)[0]
     head.tail_knot, excess = upper(tail, head.tail_share * total)
     head.tail_excess = max(excess, 0.02 if rules.quantile else 0.1)
     if not rules.quantile:
+        shoulder = upper(tail, p[65] * total)[0]
+        slope = p[66] * (shoulder - head.tail_median) / math.log(0.5 / p[65])
+        if head.tail_share < p[65]:
+            head.tail_knot = min(head.tail_knot, shoulder + slope * math.log(p[65] / head.tail_share))
+        k = head.tail_share * total / run
+        head.tail_excess = (k * min(head.tail_excess, max(slope, 0.1)) + p[67] * p[68]) / (k + p[67])
         head.tail_excess = min(head.tail_excess, p[26] * math.sqrt(head.present / 2))
-    head.tail_count = p[28] * head.tail_share * total / run + 2
+    scale = math.sqrt(head.present / 2)
+    head.tail_bend = p[86] * max(1 - head.tail_excess / scale / p[87], 0.0) / scale
+    head.tail_count = p[28] * head.tail_share * total / run + p[70]
     # A young model changes fast, so what it said earlier soon stops counting.
     memory = max(rules.decay, 1 - 1 / max(1000.0, 20 / rules.false_alarm_rate))
     memory = memory if rules.decay < 1 or not rules.window else 1 - 1 / max(rules.window, 20 / rules.false_alarm_rate)
@@ -79,7 +87,8 @@ def surprise(model: Model, evidence: float) -> float:
     at_knot = -math.log(head.tail_share)
     if evidence > head.tail_knot:
         # The mean excess is itself an estimate; averaging over its error gives a Lomax tail.
-        excess = (evidence - head.tail_knot) / head.tail_excess
+        bend = head.tail_bend + 1e-9
+        excess = math.expm1(min(bend * (evidence - head.tail_knot), 100.0)) / bend * (1 / head.tail_excess - bend)
         nats = at_knot + head.tail_count * math.log1p(excess / head.tail_count)
         return float(LOG10_E * nats * MAX_SCORE / math.hypot(MAX_SCORE, LOG10_E * (nats - at_knot)))
     # Below the knot, a parabola through the median that is flat where it reaches zero.

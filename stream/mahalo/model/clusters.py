@@ -126,8 +126,8 @@ def cluster(columns: Floats, groups: Ints, most: int, gap: float, crossings: int
         for column in columns:
             values = ordered(column, groups, group)
             if len(values) >= 4:
-                low, middle, high = values[len(values) // 4], values[len(values) // 2], values[-1 - len(values) // 4]
+                low, middle, high = values[len(values) // 10], values[len(values) // 2], values[-1 - len(values) // 10]
                 for i in range(len(column)):
-                    if groups[i] == group and abs(column[i] - middle) > OUTLYING * (high - low) / 1.35 > 0:
+                    if groups[i] == group and abs(column[i] - middle) > OUTLYING * (high - low) / 2.56 > 0:
                         column[i] = math.nan
     return found

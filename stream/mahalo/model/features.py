@@ -2,13 +2,13 @@
 
 import hashlib
 import re
-from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from mahalo.arrays import Floats, Ints
+from mahalo.config.input import matches
 
 
 class Features(NamedTuple):
@@ -34,7 +34,7 @@ def identify(names: tuple[str, ...]) -> Features:
 
 @lru_cache(maxsize=256)
 def matching(names: tuple[str, ...], patterns: tuple[str, ...]) -> Floats:
-    return np.array([any(name == each or fnmatchcase(name, each) for each in patterns) for name in names], np.float64)
+    return np.array([matches(name, patterns) for name in names], np.float64)
 
 
 def natural(name: str) -> list[tuple[str, int]]:

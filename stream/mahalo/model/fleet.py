@@ -15,7 +15,7 @@ from mahalo.model import intake, kernel, review, state
 from mahalo.model.baseline import Baseline, Census, KeyState, Mode
 from mahalo.model.calibration import MAX_SCORE
 from mahalo.model.features import identify, natural
-from mahalo.model.keys import Store, checked, with_features
+from mahalo.model.keys import Store, checked, mark_counters, with_features
 from mahalo.model.result import REJECTED, WARMING, Evidence, Explain, Result
 from mahalo.model.rules import Rules
 from mahalo.records.batch import NO_KEY, Batch, Reject
@@ -132,7 +132,7 @@ class Fleet:
         local = local_times(times, self._config.model.timezone) if rules.period else times
         given = intake.Input(values, features.ids, features.columns, times, local, marks, self._limits)
         out = intake.Output(
-            np.full(n, WARMING, np.uint8), *np.full((3, n), np.nan), *np.zeros((3, n), bool), np.empty((6, n, width))
+            np.full(n, WARMING, np.uint8), *np.full((3, n), np.nan), *np.zeros((4, n), bool), np.empty((6, n, width))
         )
         while kernel.advance(store.locations, places, spans, order, rules, given, out, store.scratch):
             codes_waiting = np.flatnonzero(spans[:, 2])
@@ -164,6 +164,7 @@ class Fleet:
             batch.features,
             out.explained,
             Evidence(*out.evidence),
+            out.temporal,
         )
 
     def _scores(self, out: intake.Output) -> Floats:
@@ -205,6 +206,7 @@ class Fleet:
             self.restore(key, reference)
             for place in self._places[key].values():
                 state.forget_recent(store.models[place])
+                mark_counters(store.models[place], store.names[place], tuple(self._config.input.counters))
             if mode in self._places[key]:
                 return None
         places = self._places.get(key, {})

@@ -13,7 +13,8 @@ from mahalo.model.state import EXCURSION_ROWS, TAIL_BINS, UNEXPLAINED, Model
 def press(model: Model, rules: Rules, score: float) -> bool:
     """Add a score to a bounded CUSUM. Returns whether the gate is closed."""
     head, p = model.head, rules.p
-    head.pressure = min(max(head.pressure + min(score, p[14]) - p[13], 0.0), p[16])
+    slack = p[13] + p[74] * min(math.log10(max(head.age / 500, 1.0)), 1.5) if head.temporal else p[75]
+    head.pressure = min(max(head.pressure + min(score, p[14]) - slack, 0.0), p[16])
     return bool(head.pressure > p[15])
 
 
@@ -25,7 +26,7 @@ def note_evidence(model: Model, rules: Rules, evidence: float, score: float) -> 
         model.tail[TAIL_BINS + int(head.excursion)] = evidence if score < p[18] or rules.quantile else math.nan
     head.excursion += 1
     if head.pressure == 0:
-        if head.excursion <= (p[17] if head.temporal else 16):
+        if head.excursion <= (p[17] if head.temporal else p[89]):
             for held in model.tail[TAIL_BINS : TAIL_BINS + int(head.excursion)]:
                 if held == held:
                     count(model.tail, held)

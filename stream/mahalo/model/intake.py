@@ -37,6 +37,7 @@ class Output(NamedTuple):
     freedom: Floats
     alarm: Flags
     adopted: Flags
+    temporal: Flags
     explained: Flags
     evidence: Floats
     """(6, n, d), in the order of `Evidence`."""

@@ -54,7 +54,7 @@ class _Announcement(event.Listener):  # type: ignore[misc]
     """Explains the one long wait. Numba sends no event when it loads from its cache."""
 
     def on_start(self, compilation: Any) -> None:
-        if compilation.data["dispatcher"].py_func.__name__ == "advance":
+        if compilation.data["dispatcher"].py_func.__qualname__ == f"advance-{_SOURCE[:12]}":
             log.warning("compiling the model for this machine; this takes some seconds and happens once")
 
     def on_end(self, compilation: Any) -> None:

@@ -1,6 +1,5 @@
 """A batch through the models of its keys, one block of one key's records at a time."""
 
-
 import numpy as np
 from numba import carray
 

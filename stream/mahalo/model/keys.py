@@ -73,10 +73,14 @@ def with_features(
     wanted = identify(tuple(sorted({name for name, lost in zip(names, gone, strict=True) if not lost} | set(seen))))
     grown = state.resized(model, rules, wanted.ids, len(model.modes))
     if counters:
-        grown.features[IS_COUNTER] = matching(wanted.names, counters)
+        mark_counters(grown, wanted.names, counters)
         grown.features[COUNT_TIME, [name not in names for name in wanted.names]] = np.nan
-        Store.head_of(grown)["counters"] = grown.features[IS_COUNTER].any()
     return grown, wanted.names
+
+
+def mark_counters(model: Model, names: tuple[str, ...], counters: tuple[str, ...]) -> None:
+    model.features[IS_COUNTER] = matching(names, counters)
+    Store.head_of(model)["counters"] = model.features[IS_COUNTER].any()
 
 
 def checked(arrays: dict[str, Floats], names: tuple[str, ...], rules: Rules) -> Model:

@@ -22,6 +22,9 @@ from mahalo.model.state import (
     PRECISION,
     RATIO,
     STEPS,
+    PEAK,
+    FAST_SQUARES,
+    SQUARES,
     UNEXPLAINED,
     VOLATILITY_FOURTHS,
     WEIGHT,
@@ -73,11 +76,21 @@ def refresh(model: Model, rules: Rules, k: int) -> float:
         if not rules.classic and spread > 0:
             rho = autocorrelation(profile, j, spread)
             dependence += rho * rho - 2 / max(profile[STEPS, j], 2.0)
-            noise = p[6] * tail_allowance(spread, moments[FOURTH, j] / weight) + profile[GRAIN, j] ** 2
-            noise += spread * p[32] * min((p[9] * (1 + rho) / (1 - rho) / weight) ** 2, p[33])
+            noise = (
+                p[6] * tail_allowance(spread, moments[FOURTH, j] / weight, p[76])
+                + (p[77] * max(model.features[PEAK, j] - 4 * math.sqrt(spread), 0.0)) ** 2
+                + profile[GRAIN, j] ** 2
+            )
+            fast = (
+                2 * profile[FAST_SQUARES, j] / profile[SQUARES, j] + 1e-4
+                if profile[STEPS, j] > 10 and profile[SQUARES, j] > 0
+                else 1.0
+            )
+            slow = max(0.85 / fast - 1, 0.0) * 20
+            noise += spread * min((p[9] * slow / weight) ** p[32], p[33])
             profile[PRECISION, j] = 1 / (spread + noise)
             shrink = min((p[8] * model.head.present / weight) ** 2, 1.0) + p[25]
-            shrink += min((p[34] * (1 + rho) / (1 - rho) / weight) ** 2, p[35])
+            shrink += min((p[34] * slow / weight) ** 2, p[35])
             scale[j] = math.sqrt(spread + noise)
             loading[j] = noise / (spread + noise) + shrink
     mode.condition = whiten(model.whitening[k], moments, scale, loading, n, mode.quartic, rules)

@@ -65,6 +65,8 @@ class Result:
     features: tuple[str, ...]
     explained: Flags
     evidence: Evidence
+    temporal: Flags | None = None
+    """Whether the key was autocorrelated, so that its score draws on the records before and its alarms come in runs."""
 
     def __len__(self) -> int:
         return len(self.status_code)

@@ -24,7 +24,7 @@ _warmup_records = kernel(warmup_records)
 def change_modes(model: Model, rules: Rules, first: bool) -> bool:
     """Found, split and retire modes. Returns False if the model needs room for more of them first."""
     head, unexplained = model.head, 0
-    due = head.strange >= rules.adopt_after or head.accepting
+    due = head.strange >= rules.adopt_after * rules.p[88] or head.accepting
     for i in range(len(model.sample) if due else 0):
         unexplained += model.tags[OWNER, i] == UNEXPLAINED
     founding = first or unexplained >= MIN_ADOPTED_ROWS
@@ -77,7 +77,7 @@ def review(model: Model, rules: Rules, block: int) -> bool:
         for k in range(len(model.modes)):
             mode = model.modes[k]
             if mode.alive:
-                if mode.changed and not (head.pressure > rules.p[15] and mode.changed < mode.learned and rules.p[44]):
+                if mode.changed and not (head.pressure > rules.p[73] and mode.changed < mode.learned and rules.p[44]):
                     mode.dependence = refresh(model, rules, k)
                 if mode.learned > heaviest:
                     heaviest = mode.learned
@@ -90,7 +90,7 @@ def review(model: Model, rules: Rules, block: int) -> bool:
         if head.age > head.tail_age:
             calibrate(model, rules)
         head.refreshes += 1
-        interval = min(rules.refresh_every or max(256, 4 * d), max(youngest // 8, 16, d // 2))
+        interval = min(rules.refresh_every or max(256, 4 * d), max(youngest // rules.p[91], 16, d // 2))
         if not head.ready:
             head.warmup = _warmup_records(rules, head.present, head.temporal > 0)
             head.ready = head.age >= head.warmup

@@ -28,7 +28,7 @@ HEAD = _record(
     " counters mode temporal smoothed broken"  # what the previous record left behind
     " pressure excursion strange clock accepting adopted"  # the gate, and changes on their way to adoption
     " sampled next_split"
-    " tail_age tail_median tail_knot tail_share tail_excess tail_count"
+    " tail_age tail_median tail_knot tail_share tail_excess tail_count tail_bend"
     " time season_start visit_knot visit_records visit_phase visit_strange"
 )
 MODE = _record(
@@ -38,10 +38,26 @@ MODE = _record(
 )
 
 # Rows of `features`.
-ID, IS_COUNTER, LAST_SEEN, COUNT, COUNT_TIME, PREVIOUS, LEVEL, VOLATILITY, RECENT, VISIT_SUM, VISIT_COUNT = range(11)
+(
+    ID,
+    IS_COUNTER,
+    LAST_SEEN,
+    COUNT,
+    COUNT_TIME,
+    PREVIOUS,
+    LEVEL,
+    VOLATILITY,
+    RECENT,
+    WHITE,
+    PEAK,
+    VISIT_SUM,
+    VISIT_COUNT,
+) = range(13)
 # Rows of `profiles`: what scoring reads, then the sums that temporal evidence is measured against.
 CENTRE, PRECISION, GRAIN, USUAL_VOLATILITY, VOLATILITY_PRECISION, SHIFT_PRECISION, SHIFT_SHARE = range(7)
-STEPS, STEP_SQUARES, LEVEL_SQUARES, VOLATILITIES, VOLATILITY_SQUARES, VOLATILITY_FOURTHS = range(7, 13)
+STEPS, FAST_SQUARES, SQUARES, STEP_SQUARES, LEVEL_SQUARES, VOLATILITIES, VOLATILITY_SQUARES, VOLATILITY_FOURTHS = range(
+    7, 15
+)
 # Rows of `moments`; the scatter matrix's upper triangle follows them.
 WEIGHT, MEAN, MEAN_ERROR, FOURTH, SCATTER = range(5)
 # Columns of `knots`.

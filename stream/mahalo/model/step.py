@@ -13,7 +13,7 @@ from mahalo.model.modes import next_row, sample
 from mahalo.model.result import OK
 from mahalo.model.rules import Rules
 from mahalo.model.season import visit
-from mahalo.model.state import CENTRE, PRECISION, SCATTER, UNEXPLAINED, Model
+from mahalo.model.state import PEAK, WHITE, CENTRE, PRECISION, SCATTER, UNEXPLAINED, Model
 
 
 class Block(NamedTuple):
@@ -86,7 +86,7 @@ def nearest(model: Model, rules: Rules, block: Block, i: int) -> tuple[int, floa
 
 @inline
 def weigh(
-    model: Model, rules: Rules, k: int, block: Block, square: float, freedom: int
+    model: Model, rules: Rules, k: int, block: Block, i: int, square: float, freedom: int
 ) -> tuple[float, float, float, float]:
     """Each view's squared distance, as the logarithm of its ratio to the usual."""
     mode, profile, residual = model.modes[k], model.profiles[k], block.residual
@@ -95,9 +95,16 @@ def weigh(
         return distance, 0.0, 0.0, 0.0
     marginal = 0.0
     for j in range(len(residual)):
-        marginal += residual[j] * residual[j] * profile[PRECISION, j] if residual[j] == residual[j] else 0.0
+        z2 = residual[j] * residual[j] * profile[PRECISION, j] if residual[j] == residual[j] else 0.0
+        marginal += z2 / math.sqrt(1 + z2 * rules.p[71])
     if model.head.broken or k != model.head.mode:
         temporal.restart(model.features, profile, residual)
+    if model.head.temporal:
+        marginal, white, slow = 0.0, block.white[k, i], model.features[WHITE]
+        for j in range(len(residual)):
+            slow[j] += rules.p[79] * (white[j] - slow[j])
+            marginal += slow[j] * slow[j] / mode.inflation
+            slow[j] = min(max(slow[j], -rules.p[80]), rules.p[80])
     shift, volatility = temporal.follow(model.features, profile, residual, block.steps, rules.p)
     return (
         distance,
@@ -122,15 +129,15 @@ def combine(model: Model, rules: Rules, views: tuple[float, float, float, float]
         * math.log(
             (
                 p[0] * math.exp(t * views[0])
-                + p[1] * math.exp(t * views[1])
-                + p[2] * math.exp(t * views[2])
-                + p[3] * math.exp(t * views[3])
+                + p[1] * math.exp(t * p[85] * views[1])
+                + p[2] * math.exp(t * p[81] * views[2])
+                + p[3] * math.exp(t * p[82] * views[3])
             )
             / (p[0] + p[1] + p[2] + p[3])
         )
         / t
     )
-    evidence = head.smoothed + p[46] * (now - head.smoothed)
+    evidence = max(head.smoothed + p[46] * (now - head.smoothed), now - p[83] * scale)
     head.smoothed = min(
         head.smoothed + p[12] * (now - head.smoothed), head.tail_knot + p[47] * head.tail_excess + 4 * head.tail_excess
     )
@@ -195,15 +202,22 @@ def step(model: Model, rules: Rules, block: Block, i: int, batch: Input, row: in
     closed = strange = False
     views = (0.0, 0.0, 0.0, 0.0)
     if freedom:
-        views = weigh(model, rules, k, block, square, freedom)
+        views = weigh(model, rules, k, block, i, square, freedom)
         evidence = combine(model, rules, views, freedom)
         score = calibration.surprise(model, evidence)
         head.mode, head.broken = k, 0
+        if p[63]:
+            for q in range(4):
+                out.evidence[q, row, 0] = views[q]
+            out.evidence[4, row, 0] = evidence
+            out.evidence[5, row, 0] = head.tail_knot + head.tail_count * head.tail_excess * (
+                (1000 * head.tail_share) ** (1 / head.tail_count) - 1
+            )
         if head.ready:
             out.status[row], out.distance[row], out.score[row], out.freedom[row] = OK, math.sqrt(square), score, freedom
             out.alarm[row] = square > batch.limits[freedom] if len(batch.limits) > 1 else score > batch.limits[0]
-            out.adopted[row], head.adopted = head.adopted, 0
-            if out.alarm[row] or batch.marks[row] & EXPLAIN:
+            out.adopted[row], head.adopted, out.temporal[row] = head.adopted, 0, head.temporal
+            if (out.alarm[row] or batch.marks[row] & EXPLAIN) and not p[63]:
                 out.explained[row] = True
                 explain(
                     model,
@@ -219,7 +233,7 @@ def step(model: Model, rules: Rules, block: Block, i: int, batch: Input, row: in
                 )
         if not rules.classic:
             temporal.limit(model.features, profile, p)
-            pressing = score if head.ready or views[0] > 3 else 0.0
+            pressing = score if head.ready or views[0] > p[90] else 0.0
             closed = gate.press(model, rules, pressing)
             strange = closed or pressing > 3
         if learning:
@@ -237,6 +251,15 @@ def step(model: Model, rules: Rules, block: Block, i: int, batch: Input, row: in
         gate.tally(model, rules, strange, elapsed)
         density = max(128 / head.age, 1 / 8, 32 / (head.excursion + 1) if closed else 0.0)
         sample(model, record, UNEXPLAINED if strange else k + 1, min(views[0], 3.0), density)
+        if head.excursion < p[78]:
+            for j in range(len(record)):
+                if abs(block.residual[j]) > model.features[PEAK, j] and profile[PRECISION, j] > 0:
+                    model.features[PEAK, j] = min(
+                        abs(block.residual[j]), p[84] * model.features[PEAK, j] + 4 / math.sqrt(profile[PRECISION, j])
+                    )
+        if closed and p[72] and not rules.window:
+            back = min(mode.pending, head.excursion, mode.changed) if head.excursion < 64 else 0.0
+            mode.pending -= back
         if closed or (strange and head.strange > p[41] + 3):
             return
         share = min(math.sqrt(mode.inflation * (p[39] * freedom + p[40]) / square), 1.0) if square > 0 else 1.0

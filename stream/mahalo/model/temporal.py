@@ -16,6 +16,8 @@ from mahalo.model.state import (
     SHIFT_SHARE,
     STEP_SQUARES,
     STEPS,
+    FAST_SQUARES,
+    SQUARES,
     USUAL_VOLATILITY,
     VOLATILITIES,
     VOLATILITY,
@@ -42,11 +44,11 @@ def follow(features: Floats, profile: Floats, residual: Floats, steps: Floats, p
     shift = shares = change = watched = 0.0
     for j in range(len(residual)):
         present = residual[j] == residual[j]
-        step = abs(residual[j] - previous[j])
+        step = residual[j] - previous[j]
         steps[j] = step
         previous[j] = residual[j] if present else previous[j]
         level[j] += p[4] * (residual[j] - level[j]) if present else 0.0
-        volatility[j] += p[5] * (step - volatility[j]) if step == step else 0.0
+        volatility[j] += p[5] * (abs(step) - volatility[j]) if step == step else 0.0
     for j in range(len(residual)):
         present = 1.0 if residual[j] == residual[j] else 0.0
         shift += present * profile[SHIFT_SHARE, j] * profile[SHIFT_PRECISION, j] * level[j] * level[j]
@@ -74,7 +76,12 @@ def learn_dynamics(features: Floats, profile: Floats, steps: Floats) -> None:
     level, volatility = features[LEVEL], features[VOLATILITY]
     for j in range(len(steps)):
         known = 1.0 if steps[j] == steps[j] and profile[PRECISION, j] > 0 else 0.0
-        step = min(steps[j] * steps[j], 25 / profile[PRECISION, j]) if known else 0.0
+        now, before = features[PREVIOUS, j], features[PREVIOUS, j] - steps[j]
+        square = now * now + before * before if known else 0.0
+        weight = min(18 / (square * profile[PRECISION, j]), 1.0) if square > 0 else 0.0
+        step = weight * steps[j] * steps[j] if known else 0.0
+        profile[SQUARES, j] += weight * square
+        profile[FAST_SQUARES, j] += weight * (now - level[j]) ** 2 if known else 0.0
         profile[GRAIN, j] *= 0.8 if step > 0 else 1.0
         profile[STEPS, j] += known
         profile[STEP_SQUARES, j] += step
@@ -88,17 +95,17 @@ def learn_dynamics(features: Floats, profile: Floats, steps: Floats) -> None:
 
 
 @kernel
-def tail_allowance(variance: float, fourth: float) -> float:
+def tail_allowance(variance: float, fourth: float, power: float) -> float:
     """How much wider than its variance a feature's rare values are. Zero for a Gaussian."""
-    return max(math.sqrt(fourth / 3) - variance, 0.0)
+    return variance * max((fourth / 3 / variance / variance) ** power - 1, 0.0) if variance > 0 else 0.0
 
 
 @kernel
 def autocorrelation(profile: Floats, j: int, variance: float) -> float:
     """At lag one, from the mean squared step."""
-    if profile[STEPS, j] < 10 or variance == 0:
+    if profile[STEPS, j] < 10 or profile[SQUARES, j] == 0:
         return 0.0
-    return float(min(max(1 - profile[STEP_SQUARES, j] / profile[STEPS, j] / (2 * variance), 0.0), 0.9999))
+    return float(min(max(1 - profile[STEP_SQUARES, j] / profile[SQUARES, j], 0.0), 0.9999))
 
 
 @kernel
@@ -116,9 +123,9 @@ def refresh_dynamics(model: Model, rules: Rules, k: int, kept: float) -> None:
             slow = profile[LEVEL_SQUARES, j] / n
             profile[SHIFT_PRECISION, j] = 1 / (doubt * max(slow, p[30] * variance + 0.03 * variance))
             # A feature that wanders anyway says little by being off its mean.
-            profile[SHIFT_SHARE, j] = max(1 - slow / variance, 0.05) ** p[22]
+            profile[SHIFT_SHARE, j] = max(2 * profile[FAST_SQUARES, j] / (profile[SQUARES, j] + 1e-300), p[64]) ** p[22]
             spread = max(profile[VOLATILITY_SQUARES, j] / n - usual * usual, (0.15 * usual) ** 2)
-            spread += p[7] * tail_allowance(spread, profile[VOLATILITY_FOURTHS, j] / n)
+            spread += p[7] * tail_allowance(spread, profile[VOLATILITY_FOURTHS, j] / n, p[76])
             profile[VOLATILITY_PRECISION, j] = 1 / (doubt * spread + (1e-4 + p[31]) * variance)
         for row in range(STEPS, VOLATILITY_FOURTHS + 1):
             profile[row, j] *= kept if n > 2 * MIN_STEPS / kept else 1.0
