@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import polars as pl
@@ -45,6 +46,13 @@ def test_counters_are_pooled_as_rates():
     results = scored(counting(fleet(60, hosts=4, faults=[(3, 50, 59)], seed=1)), config)
     assert results["alarm"][:200].sum() <= 2
     assert results.filter(key="h3")["alarm"][50:].all()
+
+
+def test_a_mode_that_clean_history_adopted_is_accepted():
+    fitted(fleet(5000, hosts=1, faults=[(0, 1000, 4999)]))
+    text = mahalo("inspect", "--reference", "reference.mahalo").stdout
+    assert re.search(r"Modes +2:", text)
+    assert "adopted" not in text
 
 
 def test_unclean_history_is_pointed_out(caplog):

@@ -38,7 +38,7 @@ def fit(config: "Config", file: Path | None, output: Path, since: str | None) ->
     fitted = fit_reference(config, history(config, file, since))
     save_reference(output, config, fitted.states)
     if fitted.incidents:
-        warning = "this history is not clean: it raised %s, which `mahalo backtest` shows"
+        warning = "this history may not be clean: it raised %s, which `mahalo backtest` shows"
         logging.getLogger(__name__).warning(warning, counted(fitted.incidents, "incident"))
     click.echo(f"# Fitted {counted(len(fitted.states), 'baseline')} to {fitted.records:,} records.")
     click.echo(tomli_w.dumps({"model": {"reference": str(output)}}) + "# frozen = true  # to never learn")

@@ -36,6 +36,11 @@ def fit_reference(config: Config, history: Iterable[Chunk]) -> Fitted:
         incidents += len(sent)
     if not records:
         raise UserError("there are no usable records to fit on")
+    troubled = {page.stream for page in replay.open()}
+    for source, pipeline in replay.pipelines.items():
+        for key in pipeline.models:
+            if (source, key) not in troubled:
+                pipeline.apply("accept", key)  # The modes of clean history are normal for good.
     streams = [(pipeline.models, key) for pipeline in replay.pipelines.values() for key in pipeline.models]
     if len(streams) > 1 and len(batch := pool.shuffled()):
         pooled = Fleet(varied(config, "input", counters=[]))
