@@ -3,7 +3,8 @@
 Scores arrive as strengths, in units of the alarm threshold.
 """
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 from numba import njit
@@ -26,6 +27,7 @@ EPISODE = np.dtype(
     [(name, "i8") for name in _COUNTS] + [(name, "f8") for name in ("evidence", "peak", "started", "latest")]
 )
 Episodes = NDArray[np.void]
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 class Wait(NamedTuple):
@@ -62,8 +64,12 @@ class Rows(NamedTuple):
     offsets: Ints
 
 
-@njit(cache=True)
-def advance(table: Episodes, rows: Rows, limits: Limits, checkpoints: Ints) -> tuple[Ints, Ints, Episodes]:
+def _compiled(function: F) -> F:
+    return cast(F, njit(function, cache=True))
+
+
+@_compiled
+def follow(table: Episodes, rows: Rows, limits: Limits, checkpoints: Ints) -> tuple[Ints, Ints, Episodes]:
     """Step the episodes through the rows.
 
     Returns each row's number among its episode's alarms (0 for none), what it changed, and a copy of the episode at
@@ -100,7 +106,7 @@ def advance(table: Episodes, rows: Rows, limits: Limits, checkpoints: Ints) -> t
     return numbers, changes, copies[:copied]
 
 
-@njit(cache=True)
+@_compiled
 def _counted(episode: Any, rows: Rows, row: int) -> float:
     """The strength that the rules leave a row.
 
@@ -115,13 +121,13 @@ def _counted(episode: Any, rows: Rows, row: int) -> float:
     return 1.0 * rows.plain[row] if excused else rows.strength[row]  # type: ignore[no-any-return]
 
 
-@njit(cache=True)
+@_compiled
 def _begin(episode: Any, time: float, offset: int, index: int) -> None:
     episode.records = episode.extremes = episode.quiet = episode.evidence = episode.peak = 0
     episode.started, episode.offset, episode.index = time, offset, index
 
 
-@njit(cache=True)
+@_compiled
 def _alarm(episode: Any, strength: float, score: float, time: float, muted: bool, limits: Limits) -> int:
     episode.records += episode.quiet + 1
     episode.alarms += 1
@@ -137,14 +143,14 @@ def _alarm(episode: Any, strength: float, score: float, time: float, muted: bool
     return CHANGED if episode.level and (episode.level, episode.muted) != before else UNCHANGED
 
 
-@njit(cache=True)
+@_compiled
 def _calm(episode: Any, time: float, limits: Limits) -> int:
     episode.quiet += 1
     episode.evidence = max(episode.evidence - DRAIN, 0)
     return RECOVERED if episode.level and _over(limits.recovery, episode.quiet, time - episode.latest) else UNCHANGED
 
 
-@njit(cache=True)
+@_compiled
 def _over(wait: Wait, records: int, seconds: float) -> bool:
     if not wait.seconds or np.isnan(seconds):
         return records >= wait.records

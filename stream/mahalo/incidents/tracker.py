@@ -47,7 +47,7 @@ class Tracker:
         if not self._episodes.of and not result.alarm.any():
             return []
         rows = self._rows(batch, result)
-        numbers, changes, copies = episodes.advance(self._episodes.table, rows, self._limits, CHECKPOINTS)
+        numbers, changes, copies = episodes.follow(self._episodes.table, rows, self._limits, CHECKPOINTS)
         sampled = _SAMPLED.take(numbers, mode="clip")
         noted, incidents, changed = np.flatnonzero(sampled | (changes > 0)), [], iter(copies)
         samples = iter(departures(result, np.flatnonzero(sampled)) if sampled.any() else ())
