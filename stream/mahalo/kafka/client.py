@@ -130,8 +130,8 @@ def publisher(config: Config) -> Iterator[Callable[[str, bytes, bytes], None] | 
 
 def close(sender: KafkaProducer) -> None:
     """Close without waiting for a broker that is gone."""
-    with suppress(errors.KafkaError):
-        sender.close(timeout=1)
+    sender.flush = lambda timeout: None  # Its timeout would end `close` early and leave the thread running.
+    sender.close(timeout=1)
 
 
 def bounds(reader: KafkaConsumer, partitions: list[TopicPartition]) -> tuple[Offsets, Offsets]:

@@ -91,7 +91,7 @@ class Lookout:
         """When the watched partitions were last asked where they end, by the monotonic clock, and their answers."""
         self.partitions = 0
         self._config, self._answered, self._stop = config, answered, threading.Event()
-        self._reader = client.consumer(config.kafka, metadata_max_age_ms=5000, fetch_max_wait_ms=250)
+        self._reader = client.consumer(config.kafka, metadata_max_age_ms=5000)
         own = TopicPartition(topic(config), 0)
         with client.explained(f"read topic {own.topic}"):
             self._reader.assign([own])
@@ -126,7 +126,7 @@ class Lookout:
 
 
 def _poll(reader: KafkaConsumer) -> list[Heard]:
-    return [heard for messages in reader.poll(500).values() for heard in _decode(messages)]
+    return [heard for messages in reader.poll(1000).values() for heard in _decode(messages)]
 
 
 def _decode(messages: list[Any]) -> list[Heard]:

@@ -98,7 +98,7 @@ class Member(ConsumerRebalanceListener):  # type: ignore[misc]
     def step(self) -> None:
         busy = any(not partition.live or partition.journal.round for partition in self._partitions.values())
         # The client repeats a join that ends between two polls, so poll for long while there is one.
-        self._poll(timeout=1.0 if not self._joined else TEND_EVERY if busy else 0.25)
+        self._poll(timeout=1.0 if not self._joined else TEND_EVERY if busy else 0.5)
         now, member = time.monotonic(), self._consumer.group_metadata()
         self._joined = self._joined and member.state == MemberState.STABLE
         self._shared.watchdog.expect("joining the group", pending=not self._joined)
@@ -163,6 +163,10 @@ class Member(ConsumerRebalanceListener):  # type: ignore[misc]
             for id in error.args[0]:
                 self._restart(id, "its next offset is no longer in the topic")
             return
+        except errors.RetriableError as error:
+            log.warning("polling failed and is tried again: %s", error)
+            time.sleep(1)
+            return
         for id, messages in polled.items():
             partition = self._partitions[id]
             try:
@@ -212,7 +216,7 @@ class Member(ConsumerRebalanceListener):  # type: ignore[misc]
             yield
         except client.Denied:
             raise
-        except ServiceError as error:
+        except (ServiceError, errors.RetriableError) as error:
             self._restart(id, str(error))
 
     @contextmanager
