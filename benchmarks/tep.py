@@ -12,7 +12,7 @@ import polars as pl
 from sklearn.neighbors import KNeighborsClassifier
 
 from mahalo.config import Config
-from mahalo.incidents.similar import Case, Example, Label, Library, Shelf
+from mahalo.incidents.similar import Example, Label, Library, Shelf
 from mahalo.metric import Metric
 from mahalo.metric.history import spans
 from mahalo.pipeline import Pipeline
@@ -58,21 +58,19 @@ def incidents(history: Path, healthy: pl.DataFrame, runs: dict[str, pl.DataFrame
         healthy.write_parquet(baseline := Path(folder, "healthy.parquet"))
         examples = [Example(span.case(), Label(text=span.text)) for span in spans(config, history, "fault", baseline)]
     print(f"\nWhat the alert says after a fault's first {FIRST_ROWS} rows, and what it says if that label is unknown")
-    right = 0
+    answers = {}
     for fault, run in runs.items():
         onset = run["label"].arg_max()
         batch = from_table(run.head(onset + FIRST_ROWS).select(healthy.columns), config.input)
-        outcome = Pipeline(config, fault, library=Library(shelf=Shelf(examples))).process(batch)
-        if not (during := [incident for incident in outcome.incidents if incident.last_offset >= onset]):
-            print(f"{fault}  no incident")
-            continue
-        last = during[-1]
-        right += [match.label for match in last.similar[:1]] == [fault]
-        others = Shelf(example for example in examples if example.label.text != fault)
-        mistaken = others.closest(Case.of(last), config.labels.min_similarity)
-        said = "".join(f"{match.label} ({match.similarity:.2f})" for match in last.similar[:1]) or "nothing"
-        print(f"{fault}  {said:18}{mistaken[0][1].label.text if mistaken else 'nothing'}")
-    print(f"named rightly: {right} of {len(runs)}")
+        said = []
+        for known in (examples, [example for example in examples if example.label.text != fault]):
+            outcome = Pipeline(config, fault, library=Library(shelf=Shelf(known))).process(batch)
+            during = [incident for incident in outcome.incidents if incident.last_offset >= onset]
+            said.append(next((match.label for match in during[-1].similar), "nothing") if during else "no incident")
+        answers[fault] = said[0]
+        print(f"{fault}  {said[0]:22}{said[1]}")
+    plain, mirrored = (sum(said == fault + end for fault, said in answers.items()) for end in ("", " (reversed)"))
+    print(f"named rightly: {plain + mirrored} of {len(runs)}, {mirrored} of them as reversed")
 
 
 def main() -> None:

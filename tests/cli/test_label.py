@@ -86,7 +86,7 @@ def test_a_metric_is_adopted_when_it_tells_lookalikes_apart(mahalo, shelf):
     imported(mahalo, table(labelled))
     assert "Adopted" in mahalo("learn")
     weights = shelf().weights.terms
-    assert weights["high:load"] < weights["high:disk"] / 3
+    assert weights["high:load"] < weights["high:disk"] / 2
     mahalo("learn", "--reset")
     assert not shelf().weights.terms
 

@@ -6,7 +6,7 @@ from mahalo.config.labels import LabelSettings
 from mahalo.incidents.signature import Signature
 from mahalo.incidents.similar import Case, Example, Label, Library, Shelf
 from mahalo.pipeline import Pipeline
-from tests.metric.plant import BACKUP, DISK, NET, batch, host
+from tests.metric.plant import BACKUP, DISK, FEATURES, NET, batch, host
 
 
 def run(faults, library=None, key="new", seed=1, length=30, step=10_000):
@@ -45,6 +45,14 @@ def test_an_incident_is_compared_with_how_a_labelled_one_began(shelf):
     evolved = net.model_copy(update={"signature": Signature(terms=net.signature.terms, earlier=disk.stages[:1])})
     opened = run([DISK], Library(shelf=Shelf([Example(evolved, Label(text="disk, then net"))])))[0][0]
     assert [match.label for match in opened.similar] == ["disk, then net"]
+
+
+@pytest.mark.parametrize(("normal", "said"), [(False, ["drift (reversed)"]), (True, [])])
+def test_a_broad_fault_is_recognised_when_reversed(normal, said):
+    drift = dict(zip(FEATURES, [15, -15, 15, 15, -15, 15], strict=True))
+    known = Example(Case.of(run([drift], key="old", seed=0)[0][-1]), Label(text="drift", normal=normal))
+    opened = run([{name: -size for name, size in drift.items()}], silencing(Shelf([known])))[0][0]
+    assert ([match.label for match in opened.similar], opened.muted) == (said, False)
 
 
 def test_an_incident_does_not_look_like_itself(shelf):

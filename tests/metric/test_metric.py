@@ -7,11 +7,9 @@ import polars as pl
 import pytest
 from scipy.spatial.distance import cdist
 
-from mahalo import Config
+from mahalo import Detector
 from mahalo.errors import UserError
 from mahalo.metric import Metric
-from mahalo.model.fleet import Fleet
-from mahalo.records.batch import Batch, Names
 
 
 def correlated(rows, width=6, seed=0):
@@ -94,19 +92,12 @@ def test_other_files_are_refused(tmp_path):
 
 
 def test_a_live_baseline_gives_the_detectors_distance():
-    X, names = correlated(400, width=3), ("c", "a", "b")
-    fleet = Fleet(Config(model={"preset": "classic", "refresh_every": 1}))
-
-    def process(rows):
-        count = len(rows)
-        return fleet.process(Batch(names, rows, Names.same("k", count), np.full(count, np.nan), np.arange(count)))
-
-    process(X[:3])
+    X, detector = pd.DataFrame(correlated(700, width=3), columns=["c", "a", "b"]), Detector(preset="classic")
+    detector.process(X[:3])
     with pytest.raises(UserError, match="still warming"):
-        Metric.from_baseline(fleet.baseline("k"))
-    process(X[3:-1])
-    metric = Metric.from_baseline(fleet.baseline("k"), names)
-    np.testing.assert_allclose(metric.distance(X[-1]), process(X[-1:]).distance)
+        detector.metric()
+    distance = detector.process(X[3:]).distance[-1]
+    assert detector.metric().distance(X.to_numpy()[-1]) == pytest.approx([distance])
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """What an incident looks like, in terms that depend neither on its key nor on units."""
 
+from collections import defaultdict
 from typing import Annotated, Any
 
 import numpy as np
@@ -18,6 +19,7 @@ STAGES = tuple(np.searchsorted(SAMPLED, [4, 16, 64], "right").tolist())
 
 WAYS = ("high", "low", "above", "below")
 """A feature is high or low for its baseline, and above or below what the other features imply."""
+_OPPOSITE = {"high": "low", "low": "high", "above": "below", "below": "above"}
 MAX_TERMS, NOISE = 64, 0.1
 _UNIT = 1024  # Terms are summed as integers, so that sums are exact and short in JSON.
 
@@ -32,6 +34,19 @@ class Signature(BaseModel):
     terms: Terms
     earlier: list[Terms] = []
 
+    @property
+    def breadth(self) -> float:
+        """The number of features that take part, each counted by its share (a participation ratio)."""
+        squares: defaultdict[str, float] = defaultdict(float)
+        for name, size in self.terms.items():
+            squares[name.partition(":")[2]] += size**2
+        return sum(squares.values()) ** 2 / (sum(square**2 for square in squares.values()) or 1)
+
+    def reversed(self) -> "Signature":
+        """The same departures in the opposite direction."""
+        parts = ((*name.split(":", 1), size) for name, size in self.terms.items())
+        return Signature(terms={f"{_OPPOSITE.get(way)}:{feature}": size for way, feature, size in parts})
+
 
 class Match(BaseModel):
     """A labelled incident that another one looks like."""
@@ -39,6 +54,7 @@ class Match(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     label: str
+    """Ends in "(reversed)" if the same features moved the opposite way."""
     normal: bool
     incident: str
     key: str

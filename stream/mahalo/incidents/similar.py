@@ -17,6 +17,8 @@ from mahalo.records.batch import Names
 MAX_MATCHES = 3
 CLOSE = 0.8
 """The similarity from which a label of normal has its effect."""
+BROAD = 5
+"""A pattern of this many features points to its mechanism even when reversed, as a drift can run either way."""
 LEEWAY = 2
 """How many times bigger or longer than the labelled one an incident may be and still pass as normal."""
 
@@ -130,12 +132,23 @@ class Library:
             return incident
         case = Case.of(incident)
         found = self.shelf.closest(case, self.settings.min_similarity)
-        incident = incident.changed(similar=[_match(*pair) for pair in found[:MAX_MATCHES]])
+        matches = [_match(*pair) for pair in found] or self._reversed(case)
+        incident = incident.changed(similar=matches[:MAX_MATCHES])
         close = [example for similarity, example in found if similarity >= CLOSE]
         # Any close fault outweighs a closer normal: a needless page costs less than a missed one.
         if close and all(label.normal for _, label in close) and any(_within(case, known) for known, _ in close):
             return incident.changed(severity="info", muted=incident.muted or self.settings.normal == "silence")
         return incident
+
+    def _reversed(self, case: Case) -> list[Match]:
+        if case.signature.breadth < BROAD:
+            return []
+        mirror = case.model_copy(update={"signature": case.signature.reversed()})
+        return [
+            _match(similarity, Example(known, Label(text=f"{label.text} (reversed)")))
+            for similarity, (known, label) in self.shelf.closest(mirror, self.settings.min_similarity)
+            if not label.normal
+        ]
 
 
 def _within(case: Case, known: Case) -> bool:

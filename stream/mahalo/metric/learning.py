@@ -15,7 +15,8 @@ from mahalo.model import whitening
 STEPS, ANCHORS, REFERENCES = 300, 256, 768
 SHORT, LONG = 0.002, 0.05
 """Strides: the length of an early step for each row of L. Long ones can reshape the start, and can overfit."""
-CLEAR_GAIN = 0.02
+CLEAR_GAIN = 0.05
+"""What long strides must add to held-out accuracy. Less is within the noise of a few groups."""
 SPREAD = 8.0
 """The mean squared distance within a label at the start. The losses' scale and margins are set against it."""
 FOLDS, NEIGHBOURS, MAX_ASKED = 5, 5, 5000

@@ -23,9 +23,9 @@ class Trial(NamedTuple):
 
     @property
     def better(self) -> bool:
-        """Whether more answers were mended than spoiled, by over one standard error of a sign test."""
+        """Whether more answers were mended than spoiled, by over two standard errors of a sign test."""
         gains = [int(new) - int(old) for old, new in zip(self.plain, self.learned, strict=True) if old != new]
-        return sum(gains) > sqrt(len(gains))
+        return sum(gains) > 2 * sqrt(len(gains))
 
 
 def learn(examples: Sequence[Example]) -> Weights:
