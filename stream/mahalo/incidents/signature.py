@@ -44,8 +44,8 @@ class Signature(BaseModel):
 
     def reversed(self) -> "Signature":
         """The same departures in the opposite direction."""
-        parts = ((*name.split(":", 1), size) for name, size in self.terms.items())
-        return Signature(terms={f"{_OPPOSITE.get(way)}:{feature}": size for way, feature, size in parts})
+        parts = ((name.partition(":"), size) for name, size in self.terms.items())
+        return Signature(terms={f"{_OPPOSITE.get(way)}:{feature}": size for (way, _, feature), size in parts})
 
 
 class Match(BaseModel):
