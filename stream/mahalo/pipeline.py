@@ -44,7 +44,7 @@ class Pipeline:
     ) -> None:
         self.config, self.source, self.sinks, self.explain = config, source, sinks, explain
         self.roster = Roster(config.state.max_keys)
-        self.models = Fleet(config, load_reference(config) or None)
+        self.models = Fleet(config, load_reference(config))
         self.tracker = Tracker(config, source, library)
 
     def process(self, batch: Batch, clock: Floats | None = None, learn: Flags | None = None) -> Outcome:

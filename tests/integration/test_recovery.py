@@ -65,7 +65,7 @@ def test_unusable_state_is_refused_until_relearn_and_only_that_is_discarded(depl
     detector.kafka.produce(store.topic(detector.config), [{"key": b"key/h1#0", "value": b"MHLO\x01\0\0\0\0\0junk"}])
     refusing = detector.start()
     assert refusing.process.wait(120) == 2
-    assert "'key/h1'" in refusing.log
+    assert "key 'h1'" in refusing.log
     assert "mahalo run --relearn" in refusing.log
 
     detector.settings |= {"alarm.false_alarm_rate": 0.01, "model.half_life": 900}

@@ -22,7 +22,6 @@ def test_run_equals_score_and_reaches_prometheus_and_a_webhook(deploy, tmp_path)
     detector = deploy(partitions=3)
     with Webhook() as detector.hook:
         member = detector.start().ready()
-        wait_until(lambda: member.metric("mahalo_partitions") == 3)
         detector.produce(messages)
         detector.settle(len(messages))
         wait_until(lambda: ("h2", "resolved") in events(detector.hook))

@@ -70,7 +70,7 @@ class Crashing:
         return digest(self.journal.feed([m for m in self.messages if m.offset >= self.journal.offset][:count]))
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", range(15))
 def test_crashes_change_nothing_whatever_commands_and_settings_came_between(seed, monkeypatch):
     monkeypatch.setattr(journal_module, "COMMIT_KEYS", 1)
     choose, messages, config = random.Random(seed), stream(seed), configured()

@@ -84,22 +84,25 @@ def order(config: Config, action: Order, key: str | None, timeout: float) -> dic
 class Lookout:
     """Follows the control topic and the input's end offsets on its own thread, so that scoring waits for neither."""
 
-    def __init__(self, config: Config, answered: Callable[[], None]) -> None:
+    def __init__(self, config: Config, partitions: list[TopicPartition], answered: Callable[[], None]) -> None:
         client.ensure_topic(config.kafka, topic(config), 1, TOPIC_CONFIGS)
         self.watched: list[TopicPartition] = []
-        self.ends: tuple[float, dict[TopicPartition, int]] = (0.0, {})
-        """When the watched partitions were last asked where they end, by the monotonic clock, and their answers."""
-        self.partitions = 0
+        self.partitions = len(partitions)
         self._config, self._answered, self._stop = config, answered, threading.Event()
         self._reader = client.consumer(config.kafka, metadata_max_age_ms=5000)
         own = TopicPartition(topic(config), 0)
+        with client.explained(f"read topic {client.input_topic(config)}"):
+            self.history = client.bounds(self._reader, partitions)[1]
+            """Where the input ended when this process started."""
+        self.ends = time.monotonic(), self.history
+        """When the watched partitions were last asked where they end, by the monotonic clock, and their answers."""
         with client.explained(f"read topic {own.topic}"):
             self._reader.assign([own])
-            self.end: int = self._reader.end_offsets([own])[own]
-            backlog = client.read_until(self._reader, {own: self.end})
+            ends = client.bounds(self._reader, [own])[1]
+            backlog = client.read_until(self._reader, ends)
             self._heard = [heard for _, messages in backlog for heard in _decode(messages)]
             self._reader.resume(own)
-            self._reader.seek(own, self.end)
+            self._reader.seek(own, ends[own])
         threading.Thread(target=self._follow, name="lookout", daemon=True).start()
 
     def since(self, offset: int) -> list[Heard]:

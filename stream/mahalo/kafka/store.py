@@ -1,5 +1,6 @@
 """The state topic: compacted, with one partition for each partition of the input."""
 
+import threading
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -110,7 +111,8 @@ class Store:
         return True
 
     def close(self) -> None:
-        client.close(self._producer)
+        """Returns at once."""
+        threading.Thread(target=client.close, args=[self._producer], daemon=True).start()
 
     def _send(self, name: str, value: object, sent: list[Any]) -> int:
         data = b"" if value is None else dumps(value)

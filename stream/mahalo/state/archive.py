@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
 from itertools import chain
 from pathlib import Path
 
@@ -31,16 +32,24 @@ def save_reference(path: Path, config: Config, states: Mapping[str, KeyState]) -
     write(path, Base.of(config), (Key(key, Model.of(state)) for key, state in states.items()))
 
 
-def load_reference(config: Config) -> dict[str, KeyState]:
+def load_reference(config: Config) -> Mapping[str, KeyState]:
     """The baselines in `model.reference`, by key; none if it is not set."""
     if (path := config.model.reference) is None:
         return {}
     try:
-        base, keys = read(path)
+        status = path.stat()
+        base, states = _reference(path.resolve(), (status.st_ino, status.st_mtime_ns))
         base.check(config)
-        return {key.name: key.model.state() for key in keys}
+        return states
     except (UnusableState, OSError) as error:
         raise UserError(f"cannot use the reference {path}: {error}. `mahalo fit` makes one.") from None
+
+
+@lru_cache(maxsize=1)
+def _reference(path: Path, edition: object) -> tuple[Base, dict[str, KeyState]]:
+    """All partitions of a process share one copy."""
+    base, keys = read(path)
+    return base, {key.name: key.model.state() for key in keys}
 
 
 def _snapshots(path: Path) -> Iterator[bytes]:
