@@ -25,6 +25,7 @@ STREAMS: dict[str, Stream] = {
     "Gaussian": lambda rng, shape: rng.standard_normal(shape),
     "AR(1), 0.5": autoregressive(0.5),
     "AR(1), 0.95": autoregressive(0.95),
+    "AR(1), 0.99": autoregressive(0.99),
     "Student-t(3), each feature": lambda rng, shape: rng.standard_t(3, shape),
     "Student-t(3), jointly": lambda rng, shape: (
         rng.standard_normal(shape) / np.sqrt(rng.chisquare(3, (shape[0], 1)) / 3)
@@ -32,11 +33,11 @@ STREAMS: dict[str, Stream] = {
 }
 
 
-def run(values: Floats) -> Outcome:
+def run(values: Floats, config: Config | None = None) -> Outcome:
     """One key, from its first record on."""
     rows, features = np.arange(len(values)), tuple(f"f{column}" for column in range(values.shape[1]))
     batch = Batch(features, np.ascontiguousarray(values), Names.same("key", len(rows)), 10.0 * rows, rows)
-    return Pipeline(Config(), "clean").process(batch)
+    return Pipeline(config or Config(), "clean").process(batch)
 
 
 def clean_keys(stream: Stream, records: int, seed: int) -> Iterator[Outcome]:

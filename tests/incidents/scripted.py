@@ -12,7 +12,7 @@ NOON = 1_700_049_600.0  # 2023-11-15 12:00 UTC
 QUIET, WEAK, STRONG, EXTREME = 0.5, 3.5, 8.0, 100.0
 
 
-def scripted(scores, keys=None, times=None, values=None, adopted=(), offsets=None, threshold=3.0):
+def scripted(scores, keys=None, times=None, values=None, adopted=(), offsets=None, threshold=3.0, temporal=False):
     """A batch and its result. Both features are expected at 100 +- 1, and a NaN score is a rejected record."""
     scores, n = np.array(scores, float), len(scores)
     values = np.tile([110.0, 100.0], (n, 1)) if values is None else np.array(values, float)
@@ -23,7 +23,9 @@ def scripted(scores, keys=None, times=None, values=None, adopted=(), offsets=Non
     evidence = Evidence(values, 100 * one, one, 100 * one, one, abs(values - 100))
     status = np.where(np.isnan(scores), REJECTED, OK).astype(np.uint8)
     flags = np.isin(np.arange(n), adopted)
-    return batch, Result(status, scores, scores, alarm, flags, threshold, {}, batch.features, alarm, evidence)
+    return batch, Result(
+        status, scores, scores, alarm, flags, threshold, {}, batch.features, alarm, evidence, np.full(n, temporal)
+    )
 
 
 def track(scores, settings=None, config=None, **columns):

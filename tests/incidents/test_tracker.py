@@ -30,15 +30,22 @@ def test_one_record_is_enough_only_if_it_is_extreme():
 
 
 def test_weak_alarms_add_up_only_while_they_keep_coming():
-    assert [each.event for each in track([WEAK] * 100)] == ["opened"]
-    assert track([WEAK, QUIET, QUIET, QUIET] * 200) == []
+    assert [each.event for each in track([WEAK] * 10)] == ["opened"]
+    assert track([WEAK, *[QUIET] * 15] * 200) == []
+
+
+def test_an_autocorrelated_key_needs_stronger_or_longer_alarms():
+    assert track([WEAK] * 50, temporal=True) == []
+    assert len(track([WEAK] * 70, temporal=True)) == 1
+    assert story(track([STRONG] * 5, temporal=True)) == [("opened", 2)]
 
 
 def test_a_weak_alarm_that_could_not_open_an_incident_keeps_one_open():
     assert story(track([EXTREME] + [*[QUIET] * 15, WEAK] * 5 + CALM)) == [("opened", 0), ("recovered", 100)]
 
 
-def test_lasting_extreme_alarms_turn_critical_once():
+def test_lasting_alarms_turn_critical_once():
+    assert story(track([STRONG] * 100)) == [("opened", 2), ("updated", 44)]
     incidents = track([EXTREME] * 50 + CALM)
     assert story(incidents) == [("opened", 0), ("updated", 19), ("recovered", 69)]
     assert [each.severity for each in incidents] == ["warning", "critical", "critical"]

@@ -58,7 +58,7 @@ class IncidentSettings(Section):
     recover_after: Span = RECOVERY_RECORDS
     """How long a key must go without an alarm for its incident to resolve: a number of records, or a duration."""
     critical_after: Annotated[int, Field(ge=1)] = 20
-    """The number of extreme alarms that turn a warning into a critical incident."""
+    """An incident turns critical once it has gathered this many times the evidence that opens one."""
     silent_after: Literal["auto", "off"] | Annotated[Duration, Field(gt=0)] = "auto"
     """When a key that sends nothing is reported. `auto` watches keys with a steady cadence; a duration watches all."""
     rule: list[Rule] = []

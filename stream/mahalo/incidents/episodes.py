@@ -1,49 +1,36 @@
-"""The evidence against a key, from its first alarm until it is quiet again: a CUSUM of capped scores.
+"""The evidence against a key, from its first alarm until it is quiet again: a CUSUM that opens an incident at 1."""
 
-Scores arrive as strengths, in units of the alarm threshold.
-"""
-
-from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
 from mahalo.arrays import Flags, Floats, Ints
+from mahalo.model.jit import entry, inline
+from mahalo.model.result import Result
 
-# Chosen with benchmarks/false_incidents.py.
-ALLOWANCE = 0.5  # An alarm adds its strength less this,
-CAP = 2.5  # counted up to here, so that a few outliers of a heavy tail are not enough.
-DRAIN = 0.5  # A record without an alarm takes this away.
-ENOUGH = 4.5
-EXTREME = 5.0  # An alarm this strong is enough by itself.
+# Scores here are on the scale of the default threshold. benchmarks/false_incidents.py checks these figures.
+THRESHOLD, EXTREME = 3.0, 10.0
+ALLOWANCE, TEMPORAL_ALLOWANCE, SPAN = 2.0, 4.0, 6.0
+LEAST, MOST = 1 / 60, 0.45  # Weak alarms add up in the end, and two outliers of a heavy tail never do.
+BARE = (THRESHOLD - ALLOWANCE) / SPAN
+DRAIN = 0.02
 
 GATHERING, WARNING, CRITICAL = range(3)
 UNCHANGED, CHANGED, CHECKPOINT, RECOVERED, ADOPTED = range(5)
 
-_COUNTS = ("level", "muted", "records", "alarms", "extremes", "quiet", "excuse", "offset", "index")
 EPISODE = np.dtype(
-    [(name, "i8") for name in _COUNTS] + [(name, "f8") for name in ("evidence", "peak", "started", "latest")]
+    [(name, np.int64) for name in ("level", "muted", "records", "alarms", "quiet", "excuse", "offset", "index")]
+    + [(name, np.float64) for name in ("evidence", "total", "peak", "started", "latest")]
 )
 Episodes = NDArray[np.void]
-F = TypeVar("F", bound=Callable[..., Any])
-
-
-class Wait(NamedTuple):
-    """A stretch of event time or, where that is 0 or unknown, of records."""
-
-    seconds: float
-    records: int
-
-    @classmethod
-    def of(cls, span: int | float, records: int) -> "Wait":
-        return cls(0.0, span) if isinstance(span, int) else cls(span, records)
 
 
 class Limits(NamedTuple):
-    opening: Wait
-    recovery: Wait
+    """A wait is (seconds, records): event time, or where that is 0 or unknown, a count."""
+
+    opening: tuple[float, int]
+    recovery: tuple[float, int]
     critical_after: int
 
 
@@ -52,8 +39,7 @@ class Rows(NamedTuple):
 
     slots: Ints
     """Each row's place in the table of episodes; -1 for a key that has none and does not alarm."""
-    strength: Floats
-    """0 unless the row is an alarm."""
+    weight: Floats
     dismissed: Flags
     plain: Flags
     """These two are `rules.judge`'s."""
@@ -64,12 +50,19 @@ class Rows(NamedTuple):
     offsets: Ints
 
 
-def _compiled(function: F) -> F:
-    return cast(F, njit(function, cache=True))
+def weights(result: Result, *, distances: bool) -> Floats:
+    """The evidence that each row adds; 0 unless it is an alarm."""
+    rows, weight = np.flatnonzero(result.alarm), np.zeros(len(result))
+    # A log probability grows with the square of a distance.
+    score = THRESHOLD * np.minimum(result.score[rows] / result.threshold, EXTREME) ** (2 if distances else 1)
+    # An autocorrelated key's false alarms come in runs, and each repeats much of what the last one said.
+    allowance = ALLOWANCE if result.temporal is None else np.where(result.temporal[rows], TEMPORAL_ALLOWANCE, ALLOWANCE)
+    weight[rows] = np.where(score >= EXTREME, 1, np.clip((score - allowance) / SPAN, LEAST, MOST))
+    return weight
 
 
-@_compiled
-def follow(table: Episodes, rows: Rows, limits: Limits, checkpoints: Ints) -> tuple[Ints, Ints, Episodes]:
+@entry
+def accumulate(table: Episodes, rows: Rows, limits: Limits, checkpoints: Ints) -> tuple[Ints, Ints, Episodes]:
     """Step the episodes through the rows.
 
     Returns each row's number among its episode's alarms (0 for none), what it changed, and a copy of the episode at
@@ -82,76 +75,72 @@ def follow(table: Episodes, rows: Rows, limits: Limits, checkpoints: Ints) -> tu
         if slot < 0:
             continue
         # Records of one message share an offset, so an episode is also named by its place among its key's.
-        index[slot], message[slot] = index[slot] + 1 if message[slot] == rows.offsets[row] else 0, rows.offsets[row]
-        if np.isnan(rows.score[row]) and not rows.adopted[row]:
+        index[slot] = index[slot] + 1 if message[slot] == rows.offsets[row] else 0
+        message[slot] = rows.offsets[row]
+        if np.isnan(rows.score[row]):
             continue
-        episode, change = table[slot], UNCHANGED
-        strength = _counted(episode, rows, row)
+        episode, change, time = table[slot], UNCHANGED, rows.times[row]
+        weight = _counted(episode, rows.weight[row], rows.dismissed[row], rows.plain[row])
         if rows.adopted[row]:
-            change = ADOPTED if episode.level else UNCHANGED
-        elif strength:
+            change = ADOPTED
+        elif weight:
             if not episode.alarms:
-                _begin(episode, rows.times[row], rows.offsets[row], index[slot])
-            change = _alarm(episode, strength, rows.score[row], rows.times[row], rows.muted[row], limits)
+                episode.records = episode.quiet = episode.evidence = episode.total = episode.peak = 0
+                episode.started, episode.offset, episode.index = time, rows.offsets[row], index[slot]
+            change = _alarm(episode, weight, rows.score[row], time, rows.muted[row], limits)
             numbers[row] = episode.alarms
-            if episode.level and not change and episode.alarms in checkpoints:
+            if not change and episode.alarms in checkpoints:
                 change = CHECKPOINT
         elif episode.alarms:
-            change = _calm(episode, rows.times[row], limits)
-        if change:
+            change = _calm(episode, time, limits)
+        if change and episode.level:
             changes[row], copies[copied] = change, episode
             copied += 1
-        if rows.adopted[row] or change == RECOVERED or (not episode.level and episode.evidence <= 0):
+        if change >= RECOVERED:
             episode.alarms = episode.level = 0
     return numbers, changes, copies[:copied]
 
 
-@_compiled
-def _counted(episode: Any, rows: Rows, row: int) -> float:
-    """The strength that the rules leave a row.
+@inline
+def _counted(episode: Any, weight: float, dismissed: bool, plain: bool) -> float:
+    """The weight that the rules leave a row.
 
     A dismissed change keeps scores high for a while after it ends, and its blame may fall on any feature. So while
     most alarms of a run have been dismissed, only a plain fault counts, and as no more than a bare alarm.
     """
-    if not rows.strength[row]:
+    if not weight:
         episode.excuse //= 2
         return 0.0
-    excused = rows.dismissed[row] or episode.excuse > 0
-    episode.excuse = max(episode.excuse + (1 if rows.dismissed[row] else -1), 0)
-    return 1.0 * rows.plain[row] if excused else rows.strength[row]  # type: ignore[no-any-return]
+    excused = dismissed or episode.excuse > 0
+    episode.excuse = max(episode.excuse + (1 if dismissed else -1), 0)
+    return BARE * plain if excused else weight
 
 
-@_compiled
-def _begin(episode: Any, time: float, offset: int, index: int) -> None:
-    episode.records = episode.extremes = episode.quiet = episode.evidence = episode.peak = 0
-    episode.started, episode.offset, episode.index = time, offset, index
-
-
-@_compiled
-def _alarm(episode: Any, strength: float, score: float, time: float, muted: bool, limits: Limits) -> int:
+@inline
+def _alarm(episode: Any, weight: float, score: float, time: float, muted: bool, limits: Limits) -> int:
     episode.records += episode.quiet + 1
     episode.alarms += 1
-    episode.extremes += strength >= EXTREME
+    episode.total += weight
     episode.quiet, episode.latest, episode.peak = 0, time, max(episode.peak, score)
-    weight = ENOUGH if strength >= EXTREME else min(strength, CAP) - ALLOWANCE
-    episode.evidence = min(episode.evidence + weight, ENOUGH)
+    episode.evidence = min(episode.evidence + weight, 1)
 
     before = episode.level, episode.muted
     episode.muted = muted and (episode.muted or not episode.level)
-    if episode.level or (episode.evidence >= ENOUGH and _over(limits.opening, episode.records, time - episode.started)):
-        episode.level = CRITICAL if episode.extremes >= limits.critical_after else WARNING
-    return CHANGED if episode.level and (episode.level, episode.muted) != before else UNCHANGED
+    if episode.level or (episode.evidence == 1 and _over(limits.opening, time - episode.started, episode.records)):
+        episode.level = CRITICAL if episode.total >= limits.critical_after else WARNING
+    return CHANGED if (episode.level, episode.muted) != before else UNCHANGED
 
 
-@_compiled
+@inline
 def _calm(episode: Any, time: float, limits: Limits) -> int:
     episode.quiet += 1
     episode.evidence = max(episode.evidence - DRAIN, 0)
-    return RECOVERED if episode.level and _over(limits.recovery, episode.quiet, time - episode.latest) else UNCHANGED
+    faded = not episode.level and not episode.evidence
+    return RECOVERED if faded or _over(limits.recovery, time - episode.latest, episode.quiet) else UNCHANGED
 
 
-@_compiled
-def _over(wait: Wait, records: int, seconds: float) -> bool:
-    if not wait.seconds or np.isnan(seconds):
-        return records >= wait.records
-    return abs(seconds) >= wait.seconds  # One time stamp far in the future must not make the wait endless.
+@inline
+def _over(wait: tuple[float, int], seconds: float, records: int) -> bool:
+    if not wait[0] or np.isnan(seconds):
+        return records >= wait[1]
+    return abs(seconds) >= wait[0]  # One time stamp far in the future must not make the wait endless.

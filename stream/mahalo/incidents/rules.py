@@ -15,7 +15,7 @@ from mahalo.model.result import RANGE_SIGMAS, Result
 from mahalo.records.batch import Names
 
 # Beyond this a feature is at fault in its own right, even if another is more to blame.
-PLAIN_SIGMAS = 4.5
+PLAIN_SIGMAS = 5.0
 _matches = lru_cache(maxsize=1 << 17)(matches)
 _YEAR_9000 = datetime(9000, 1, 1, tzinfo=UTC).timestamp()
 

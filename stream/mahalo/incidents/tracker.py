@@ -9,7 +9,7 @@ from mahalo.arrays import Flags, Ints
 from mahalo.config import Config
 from mahalo.config.alerting import RECOVERY_RECORDS
 from mahalo.incidents import episodes, rules
-from mahalo.incidents.episodes import ADOPTED, CHANGED, CRITICAL, EPISODE, RECOVERED, Limits, Rows, Wait
+from mahalo.incidents.episodes import ADOPTED, CHANGED, CRITICAL, EPISODE, RECOVERED, Limits, Rows
 from mahalo.incidents.incident import Incident, Resolution, incident_id
 from mahalo.incidents.signature import CHECKPOINTS, SAMPLED, Sketch, departures
 from mahalo.incidents.similar import Library
@@ -35,7 +35,7 @@ class Tracker:
     def configure(self, config: Config) -> None:
         """Use these settings from the next record on."""
         self._config, settings = config, config.incident
-        opening, recovery = Wait.of(settings.for_, 1), Wait.of(settings.recover_after, RECOVERY_RECORDS)
+        opening, recovery = _wait(settings.for_, 1), _wait(settings.recover_after, RECOVERY_RECORDS)
         self._limits = Limits(opening, recovery, settings.critical_after)
 
     def learnable(self, batch: Batch) -> Flags | None:
@@ -47,7 +47,7 @@ class Tracker:
         if not self._episodes.of and not result.alarm.any():
             return []
         rows = self._rows(batch, result)
-        numbers, changes, copies = episodes.follow(self._episodes.table, rows, self._limits, CHECKPOINTS)
+        numbers, changes, copies = episodes.accumulate(self._episodes.table, rows, self._limits, CHECKPOINTS)
         sampled = _SAMPLED.take(numbers, mode="clip")
         noted, incidents, changed = np.flatnonzero(sampled | (changes > 0)), [], iter(copies)
         samples = iter(departures(result, np.flatnonzero(sampled)) if sampled.any() else ())
@@ -108,17 +108,14 @@ class Tracker:
 
     def _rows(self, batch: Batch, result: Result) -> Rows:
         config, (names, codes) = self._config, batch.keys
-        score = np.minimum(result.score, _LARGEST)
-        # A log probability grows with the square of the distance, which is what a fixed threshold scores.
-        power = 1 if isinstance(config.alarm.threshold, str) else 2
-        strength = np.where(result.alarm, (score / result.threshold) ** power, 0)
+        weight = episodes.weights(result, distances=not isinstance(config.alarm.threshold, str))
         slots, alarming = self._episodes.find(names), codes[result.alarm]
         for code in set(alarming[slots[alarming] < 0].tolist()):
             slots[code] = self._episodes.claim(names[code])
         verdicts, muted = rules.judge(result, config.incident.rule), rules.muted(config, batch.keys, batch.times)
         # Copies all have one array type, whatever a reader made, so the kernel is compiled once.
         adopted, times, offsets = np.array(result.adopted), np.array(batch.times), np.array(batch.offsets)
-        return Rows(slots[codes], strength, *verdicts, score, adopted, muted, times, offsets)
+        return Rows(slots[codes], weight, *verdicts, np.minimum(result.score, _LARGEST), adopted, muted, times, offsets)
 
     def _drop_finished(self, slots: Ints) -> None:
         table, slots = self._episodes.table, slots[slots >= 0]
@@ -157,6 +154,10 @@ class Tracker:
             resolution=reason, last_offset=offset, signature=signature, **_progress(episode)
         )
         return last.changed(similar=self._library.annotate(last).similar)
+
+
+def _wait(span: int | float, records: int) -> tuple[float, int]:
+    return (0.0, span) if isinstance(span, int) else (span, records)
 
 
 def _verdict(incident: Incident) -> object:
