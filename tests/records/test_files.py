@@ -141,6 +141,11 @@ def test_no_column_is_judged_by_the_top_of_the_file(path, monkeypatch, caplog):
     ]
 
 
+def test_a_table_of_the_greatest_width(path):
+    table = pl.DataFrame(np.random.default_rng(0).normal(size=(20, 4096)))
+    assert features(read(path, table.write_csv())) == table.to_dicts()
+
+
 def test_an_overlong_line(path):
     long = b'{"a": "' + b"x" * 9_000_000 + b'"}\n'
     assert features(read(path, b'{"a": 1}\n' + long + b'{"a": 2}')) == [{"a": 1}, "too_large", {"a": 2}]

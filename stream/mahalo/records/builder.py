@@ -25,6 +25,8 @@ from mahalo.records.fields import Field, Plan, Selection, plan
 
 NESTED = (Struct, dict, list, np.ndarray)
 _PLAIN = {float, int, bool, NoneType}
+_Block = tuple[tuple[str, ...], Ints, Floats]
+"""Some features, some rows, and their values."""
 
 
 class Builder:
@@ -36,7 +38,7 @@ class Builder:
         self._settings, self._side, self._room = settings, side, room
         self._selection = Selection.of(settings, side)
         self._names: set[str] = set()
-        self._blocks: list[tuple[tuple[str, ...], Ints, Floats]] = []
+        self._blocks: list[_Block] = []
         self._roles: dict[str, list[Any]] = {}
         self._rejects: dict[int, Reject] = {}
 
@@ -83,9 +85,8 @@ class Builder:
     def _open_nested(self, prefix: str, rows: Ints, cells: list[Any], kinds: set[type], depth: int) -> bool:
         nested = [kind for kind in kinds if issubclass(kind, NESTED)]
         if nested and depth > limits.DEPTH:
-            self._rejects |= {
-                row: limits.TOO_DEEP for row, c in zip(rows.tolist(), cells, strict=True) if type(c) in nested
-            }
+            deep = compress(rows.tolist(), (type(cell) in nested for cell in cells))
+            self._rejects |= dict.fromkeys(deep, limits.TOO_DEEP)
             return True
         for kind in nested:
             if len(kinds) == 1:
@@ -154,61 +155,55 @@ class Builder:
 
     def finish(self, offsets: Ints, keys: Names | None = None, stamps: Floats | None = None) -> Batch:
         """The batch. `keys` and `stamps` stand in where the settings name no field for them."""
-        settings, count, rejects = self._settings, len(self.rows), self._rejects
-        if settings.key:
-            keys = texts(self._role(settings.key))
-            if NO_KEY in keys.names:
-                keyless = keys.codes == keys.names.index(NO_KEY)
-                _reject(rejects, keyless, Reject("bad_key", f"the record has no {settings.key}"))
-        keys = _bounded(keys or Names.same(NO_KEY, count), rejects, limits.LONG_KEY)
-        modes = _bounded(texts(self._role(settings.mode)), rejects, limits.LONG_MODE) if settings.mode else None
+        settings, count = self._settings, len(self.rows)
+        if settings.key and NO_KEY in (keys := texts(self._role(settings.key))).names:
+            self._reject(keys.codes == keys.names.index(NO_KEY), Reject("bad_key", f"the record has no {settings.key}"))
+        keys = self._bounded(keys or Names.same(NO_KEY, count), limits.LONG_KEY)
+        modes = self._bounded(texts(self._role(settings.mode)), limits.LONG_MODE) if settings.mode else None
+        side = texts(self._role(self._side)) if self._side else None
         stamps = np.full(count, np.nan) if stamps is None else stamps
-        if settings.time:
-            cells, sent = self._role(settings.time), stamps
-            stamps = times.seconds(cells, settings.day_first)
-            for row in np.flatnonzero(np.isnan(stamps)).tolist():
-                rejects.setdefault(row, Reject("bad_time", times.complaint(settings, cells[row])))
-            early = stamps > sent + limits.FUTURE_SECONDS
-            _reject(rejects, early, limits.FUTURE)
-            stamps[early] = np.nan
-        features, values = self._matrix()
+        stamps = self._times(self._role(settings.time), stamps) if settings.time else stamps
+        features, values = _matrix(self._blocks, count)
         if len(features) > limits.FEATURES:
-            wide = (~np.isnan(values)).sum(axis=1) > limits.FEATURES
-            _reject(rejects, wide, limits.TOO_MANY_FEATURES)
-        if rejects:
-            values[list(rejects)] = np.nan
+            self._reject((~np.isnan(values)).sum(axis=1) > limits.FEATURES, limits.TOO_MANY_FEATURES)
+        values[list(self._rejects)] = np.nan
         if not (used := ~np.isnan(values).all(axis=0)).all():
             features, values = tuple(compress(features, used.tobytes())), values.compress(used, axis=1)
-        side = texts(self._role(self._side)) if self._side else None
-        return Batch(features, values, keys, stamps, offsets, modes, rejects, side, self.words)
+        return Batch(features, values, keys, stamps, offsets, modes, self._rejects, side, self.words)
 
     def _role(self, name: str) -> list[Any]:
         return self._roles.get(name) or [None] * len(self.rows)
 
-    def _matrix(self) -> tuple[tuple[str, ...], Floats]:
-        features = tuple(dict.fromkeys(chain.from_iterable(names for names, _, _ in self._blocks)))
-        values, filled = np.full((len(self.rows), len(features)), np.nan), 0
-        column_of = dict(zip(features, range(len(features)), strict=True))
-        for names, rows, block in self._blocks:
-            if names == features[filled : filled + len(names)]:
-                values[slice(None) if len(rows) == len(values) else rows, filled : filled + len(names)] = block
-                filled += len(names)
-            else:
-                columns = [column_of[name] for name in names]
-                place = (rows[:, None], columns)
-                values[place], filled = np.fmax(values[place], block), max(filled, max(columns) + 1)
-        return features, values
+    def _times(self, cells: list[Any], sent: Floats) -> Floats:
+        stamps = times.seconds(cells, self._settings.day_first)
+        for row in np.flatnonzero(np.isnan(stamps)).tolist():
+            self._rejects.setdefault(row, Reject("bad_time", times.complaint(self._settings, cells[row])))
+        self._reject(ahead := stamps > sent + limits.FUTURE_SECONDS, limits.FUTURE)
+        return np.where(ahead, np.nan, stamps)
+
+    def _bounded(self, column: Names, reject: Reject) -> Names:
+        """The column without its overlong names, whose rows are rejected."""
+        if max(map(len, column.names), default=0) <= limits.NAME_LENGTH:
+            return column
+        long = np.array([len(name) > limits.NAME_LENGTH for name in column.names])
+        self._reject(long[column.codes], reject)
+        return texts([NO_KEY if long[code] else column.names[code] for code in column.codes])
+
+    def _reject(self, chosen: Flags, reject: Reject) -> None:
+        for row in np.flatnonzero(chosen).tolist():
+            self._rejects.setdefault(row, reject)
 
 
-def _reject(rejects: dict[int, Reject], chosen: Flags, reject: Reject) -> None:
-    for row in np.flatnonzero(chosen).tolist():
-        rejects.setdefault(row, reject)
-
-
-def _bounded(column: Names, rejects: dict[int, Reject], reject: Reject) -> Names:
-    """The column without its overlong names, whose rows are rejected."""
-    if max(map(len, column.names), default=0) <= limits.NAME_LENGTH:
-        return column
-    long = np.array([len(name) > limits.NAME_LENGTH for name in column.names])
-    _reject(rejects, long[column.codes], reject)
-    return texts([NO_KEY if long[code] else column.names[code] for code in column.codes])
+def _matrix(blocks: list[_Block], count: int) -> tuple[tuple[str, ...], Floats]:
+    features = tuple(dict.fromkeys(chain.from_iterable(names for names, _, _ in blocks)))
+    values, filled = np.full((count, len(features)), np.nan), 0
+    column_of = dict(zip(features, range(len(features)), strict=True))
+    for names, rows, block in blocks:
+        if names == features[filled : filled + len(names)]:  # All are new, so the block goes in as it is.
+            values[slice(None) if len(rows) == count else rows, filled : filled + len(names)] = block
+            filled += len(names)
+        else:
+            columns = [column_of[name] for name in names]
+            values[rows[:, None], columns] = np.fmax(values[rows[:, None], columns], block)
+            filled = max(filled, max(columns) + 1)
+    return features, values

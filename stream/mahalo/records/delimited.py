@@ -109,7 +109,7 @@ def _filled(row: list[str]) -> int:
 
 def _best_rows(head: bytes) -> tuple[str, list[tuple[list[str], int]]]:
     """The separator that finds the most numbers, and the first rows, each with the number of its last line."""
-    text = head[: 1 << 18].decode(errors="ignore")
+    text = head[: 1 << 20].decode(errors="ignore")
     tables = {}
     for separator in [mark for mark in "\t;|," if mark in text or mark == ";"]:
         reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)

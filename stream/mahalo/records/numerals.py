@@ -28,10 +28,8 @@ class Numerals:
     def plain(self, frame: pl.DataFrame) -> pl.DataFrame:
         columns = [frame[name] for name in self._columns]
         local = {column.name for column in columns if _has_local_numbers(column)}
-        settled = (
-            self._decimal == "." or self._votes.total() < 0 or (self._separator != ";" and not self._votes.total())
-        )
-        if not local and settled and self._decimal != ",":
+        likely = "," if self._votes.total() > 0 or (self._separator == ";" and not self._votes.total()) else "."
+        if not local and (self._decimal or likely) == ".":
             return frame
         for column in columns:
             sample = column.gather_every(1 + len(column) // _SAMPLE)

@@ -102,16 +102,13 @@ def _add_text(builder: Builder, field: Field, column: pl.Series) -> None:
     """Polars reads the plain numbers, and the builder whatever is left."""
     values = column.cast(pl.Float64, strict=False).to_numpy(writable=True)
     left = ~(np.abs(values) <= HUGE)
+    if field.feature:
+        values[left] = np.nan
+        builder.add_numbers(field.feature, builder.rows, values)
     if left.any() and (rows := np.flatnonzero(left & column.is_not_null().to_numpy())).size:
         rest = column.gather(rows)
         cells = rest.to_list()
         for index in rest.str.starts_with("[").arg_true():  # An array, as it is written into a CSV cell.
             array = parse_plainly(cells[index].encode())
             cells[index] = array if type(array) is list else cells[index]
-        values[rows] = np.nan
-    else:
-        cells = []
-    if field.feature:
-        builder.add_numbers(field.feature, builder.rows, values)
-    if cells:
         builder.add_cells(field, rows, cells)
