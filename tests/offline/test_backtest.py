@@ -12,8 +12,8 @@ import pytest
 from mahalo import Config
 from mahalo.offline import backtest, closeups, sample
 from mahalo.offline.backtest import Backtest
-from mahalo.offline.drift import find_drift
-from mahalo.offline.report import report
+from mahalo.offline.report.drift import find_drift
+from mahalo.offline.report.page import report
 from mahalo.pipeline import Pipeline
 from tests.offline.histories import FLAGS, START, chunks, fleet, mahalo, saved
 
@@ -124,6 +124,18 @@ def test_the_report_stays_small_with_many_long_incidents_and_the_longest_names()
     assert len(pages) >= 210
     assert f"the other {len(pages) - 200}" in page
     assert len(page.encode()) < 10_000_000
+
+
+@pytest.mark.parametrize("command", ["backtest", "tune", "fit"])
+def test_a_file_with_the_newest_rows_first_is_refused(command):
+    assert "oldest first" in mahalo(command, saved(fleet(400).reverse(), "f.csv"), *FLAGS, code=2).stderr
+
+
+def test_a_file_sorted_by_key_gives_the_same_incidents():
+    output = mahalo(
+        "backtest", saved(fleet(faults=FAULTS).sort("host", "ts"), "f.csv"), *FLAGS, "--label", "label"
+    ).stdout
+    assert "3 of 3 incidents were real" in output
 
 
 def test_a_stray_timestamp_does_not_stretch_history():

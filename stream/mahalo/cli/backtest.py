@@ -10,6 +10,7 @@ from mahalo.cli.options import RECORD_FLAGS, configured
 if TYPE_CHECKING:
     from mahalo.config import Config
 
+FILE = click.Path(dir_okay=False, path_type=Path)
 input_argument = click.argument("file", required=False, type=click.Path(allow_dash=True, path_type=Path))
 since_option = click.option("--since", metavar="DURATION", help="Read only the end of the topic, such as 7d.")
 label_option = click.option("--label", metavar="COLUMN", help="A column of FILE that marks the real anomalies.")
@@ -17,14 +18,7 @@ label_option = click.option("--label", metavar="COLUMN", help="A column of FILE 
 
 @click.command()
 @input_argument
-@click.option(
-    "-o",
-    "--output",
-    type=click.Path(dir_okay=False, path_type=Path),
-    default="backtest.html",
-    show_default=True,
-    help="The HTML report.",
-)
+@click.option("-o", "--output", type=FILE, default="backtest.html", show_default=True, help="The HTML report.")
 @label_option
 @since_option
 @click.option("--state", type=click.Path(path_type=Path), metavar="DIR", help="Where incident labels are kept.")
@@ -39,7 +33,7 @@ def backtest(
     from mahalo.offline import wording
     from mahalo.offline.backtest import Backtest
     from mahalo.offline.history import check_output, history, labelled_incidents
-    from mahalo.offline.report import report
+    from mahalo.offline.report.page import report
     from mahalo.records.output import replacing
 
     check_output(output, file)

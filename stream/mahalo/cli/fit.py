@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from mahalo.cli.backtest import input_argument, since_option
+from mahalo.cli.backtest import FILE, input_argument, since_option
 from mahalo.cli.options import RECORD_FLAGS, configured
 
 if TYPE_CHECKING:
@@ -15,14 +15,7 @@ if TYPE_CHECKING:
 
 @click.command()
 @input_argument
-@click.option(
-    "-o",
-    "--output",
-    type=click.Path(dir_okay=False, path_type=Path),
-    default="reference.mahalo",
-    show_default=True,
-    help="The reference file.",
-)
+@click.option("-o", "--output", type=FILE, default="reference.mahalo", show_default=True, help="The reference file.")
 @since_option
 @configured(*RECORD_FLAGS, "brokers", "topic")
 def fit(config: "Config", file: Path | None, output: Path, since: str | None) -> None:
@@ -40,5 +33,6 @@ def fit(config: "Config", file: Path | None, output: Path, since: str | None) ->
     if fitted.incidents:
         warning = "this history may not be clean: it raised %s, which `mahalo backtest` shows"
         logging.getLogger(__name__).warning(warning, counted(fitted.incidents, "incident"))
-    click.echo(f"# Fitted {counted(len(fitted.states), 'baseline')} to {fitted.records:,} records.")
+    pooled = f", and one for each of {counted(len(fitted.states) - 1, 'key')}" if len(fitted.states) > 1 else ""
+    click.echo(f"# From {fitted.records:,} records: a baseline for any key{pooled}.")
     click.echo(tomli_w.dumps({"model": {"reference": str(output)}}) + "# frozen = true  # to never learn")

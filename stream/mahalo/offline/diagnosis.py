@@ -39,8 +39,9 @@ def diagnose(baseline: Baseline) -> Iterator[str]:
 def _findings(baseline: Baseline) -> Iterator[tuple[str, str]]:
     width = len(baseline.features)
     if status(baseline) == "warming":
-        have = f"it has {baseline.records:,} of the {baseline.warmup:,} records for its {counted(width, 'feature')}"
-        yield "Status", f"Still warming: {have}. Fewer features, or a reference from `mahalo fit`, shorten the wait."
+        have = f"it has {baseline.records:,} of the {baseline.warmup:,} records that it needs so far"
+        why = f"That follows from its {counted(width, 'feature')}, and grows for autocorrelated records or a season"
+        yield "Status", f"Still warming: {have}. {why}. A reference from `mahalo fit` spares the wait."
     else:
         yield "Status", "Frozen: it scores, and does not learn." if baseline.frozen else "Ready: it scores and learns."
     if not baseline.modes or baseline.records < 2:
@@ -55,7 +56,7 @@ def _findings(baseline: Baseline) -> Iterator[tuple[str, str]]:
     shares = [
         f"{printable(m.name)} ({m.weight / total:.0%}{', adopted, not accepted' * m.adopted})" for m in baseline.modes
     ]
-    yield "Modes", "One." if len(shares) == 1 else f"{len(shares)}: {', '.join(shares)}. The rest is about the first."
+    yield "Modes", "One." if len(shares) == 1 else f"{len(shares)}: {', '.join(shares)}. Below is the first."
     yield from _shape(mode, baseline.features, whitened=status(baseline) != "warming")
 
 

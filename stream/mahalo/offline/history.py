@@ -1,6 +1,7 @@
 """Where history comes from: a file, or a topic that is only read."""
 
 from collections.abc import Iterator
+from itertools import repeat
 from pathlib import Path
 from typing import cast
 
@@ -15,7 +16,7 @@ from mahalo.incidents.similar import Library
 from mahalo.offline.replay import Chunk
 from mahalo.pipeline import Sink
 from mahalo.records import files
-from mahalo.records.batch import Names
+from mahalo.records.batch import Batch, Names
 from mahalo.state.labels import LabelFolder
 
 _NORMAL = {"", "0", "false", "no", "n", "normal", "ok", "none", "null", "nan", "na", "n/a"}
@@ -55,11 +56,19 @@ def labelled_incidents(config: Config, path: Path | None, state: Path | None) ->
 
 def _file(config: Config, path: Path, label: str | None) -> Iterator[Chunk]:
     timed = config.input.time is not None
-    if label is None:
-        return (Chunk(path.name, batch, timed) for batch in files.read(path, config.input))
-    return (
-        Chunk(path.name, batch, timed, _flags(words)) for batch, words in files.read_with(path, config.input, label)
-    )
+    read = files.read_with(path, config.input, label) if label else zip(files.read(path, config.input), repeat(None))
+    for batch, words in read:
+        if timed and batch.offsets[0] == 0:
+            _check_order(batch, path)
+        yield Chunk(path.name, batch, timed, None if words is None else _flags(words))
+
+
+def _check_order(batch: Batch, path: Path) -> None:
+    """Many exports put the newest row first. A few late records are ordinary."""
+    order = np.argsort(batch.keys.codes, kind="stable")
+    steps = np.diff(batch.times[order])[np.diff(batch.keys.codes[order]) == 0]
+    if (steps < 0).sum() > 5 + (steps > 0).sum() / 2:
+        raise UserError(f"the rows of {path} are not in order of time; sort them oldest first, or name their --key")
 
 
 def _flags(words: Names) -> Flags:

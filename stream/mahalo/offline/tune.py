@@ -76,6 +76,9 @@ class Tuning:
 
     def _memory(self) -> Iterator[str]:
         config, model = self.best.config, self.best.config.model
+        if model.frozen or (model.window and model.reference):
+            yield "The reference fixes the memory."
+            return
         name = "window" if model.window else "half_life"
         present = model.window or model.half_life or DEFAULT_HALF_LIFE
         if model.forgetting:

@@ -73,7 +73,8 @@ def facts(test: Backtest) -> list[Fact]:
 
 
 def listing(page: Page, test: Backtest) -> Listing:
-    incident = page.latest
+    incident, causes = page.latest, page.first.causes
+    outside = [cause for cause in causes if not cause.low <= cause.observed <= cause.high]
     lasted = duration(incident.duration) if test.timed and incident.duration else counted(incident.records, "record")
     return Listing(
         moment(page.started, test),
@@ -81,7 +82,7 @@ def listing(page: Page, test: Backtest) -> Listing:
         name(page.stream, test),
         lasted,
         incident.resolution or "still open",
-        ", ".join(printable(cause.feature) for cause in page.first.causes[:3]),
+        ", ".join(printable(cause.feature) for cause in outside[:3] or causes[:1]),
         "".join(f'looks like "{printable(match.label)}"' for match in incident.similar[:1]),
         incident.id,
     )

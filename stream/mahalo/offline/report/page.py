@@ -1,4 +1,4 @@
-"""A backtest as one HTML page that needs nothing else."""
+"""Gathers what the page shows, and fills its template."""
 
 from importlib.resources import files
 from typing import Any
@@ -10,10 +10,12 @@ from plotly.offline import get_plotlyjs  # type: ignore[import-untyped]
 from mahalo.arrays import Floats
 from mahalo.incidents.text import number, printable, render
 from mahalo.model.baseline import Baseline
-from mahalo.offline import charts, wording
+from mahalo.offline import wording
 from mahalo.offline.backtest import Backtest
-from mahalo.offline.drift import find_drift
 from mahalo.offline.replay import Stream
+from mahalo.offline.report import charts
+from mahalo.offline.report.drift import find_drift
+from mahalo.offline.report.plotting import Figure
 from mahalo.offline.sample import Drawn
 from mahalo.offline.settings import as_toml
 
@@ -31,7 +33,7 @@ def report(test: Backtest, subject: str) -> str:
         }
         for page in test.gravest
     ]
-    source = (files("mahalo.offline") / "report.html").read_text(encoding="utf-8")
+    source = (files("mahalo.offline.report") / "page.html").read_text(encoding="utf-8")
     template = Environment(autoescape=True, undefined=StrictUndefined).from_string(source)
     return template.render(
         name=printable(test.config.name),
@@ -88,7 +90,7 @@ def _drift(test: Backtest, sample: Drawn, streams: list[Stream]) -> dict[str, An
     return {"drift": charts.drift(test, whole, sample.features), "shifts": rows}
 
 
-def _projections(test: Backtest, sample: Drawn, stream: Stream, baseline: Baseline) -> list[charts.Figure]:
+def _projections(test: Backtest, sample: Drawn, stream: Stream, baseline: Baseline) -> list[Figure]:
     if len(baseline.features) < 2:
         return []
     weights = np.array([mode.weight for mode in baseline.modes]) + 1e-9

@@ -1,0 +1,1 @@
+"""A backtest as one HTML page that needs nothing else."""
