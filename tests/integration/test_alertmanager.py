@@ -14,7 +14,7 @@ def severities(server):
 
 
 def test_alerts_fire_escalate_and_resolve(tmp_path):
-    with Webhook() as hook, Alertmanager(tmp_path, hook.url) as server:
+    with Webhook() as hook, Alertmanager(tmp_path, hook.url).running() as server:
         notifier = Notifier(Config(notify=[{"format": "alertmanager", "url": server.url}]))
         usual, odd = incident("web"), [incident('a"\n{ü}', started=time.time() + 9e9), incident("", started=None)]
         notifier.send([usual, *odd])
@@ -40,12 +40,12 @@ def test_a_restarted_alertmanager_is_reminded_even_by_the_next_owner(tmp_path, m
         server, opened = Alertmanager(tmp_path, hook.url), incident("web")
         config = Config(notify=[{"format": "alertmanager", "url": f"{server.url}/api/v2/alerts"}])
         first, second = Notifier(config), Notifier(config)
-        with server:
+        with server.running():
             first.send([opened])
             wait_until(lambda: not first.deliveries()["alertmanager"]["pending"])
             second.adopt(opened.source, first.export(opened.source), [opened])
             first.close()
             wait_until(lambda: second.deliveries()["alertmanager"]["delivered"])
-        with server:
+        with server.running():
             wait_until(lambda: severities(server) == [("web", "warning")], "the reminder")
             second.close()

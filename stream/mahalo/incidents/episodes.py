@@ -10,10 +10,11 @@ from mahalo.model.jit import entry, inline
 from mahalo.model.result import Result
 
 # Scores here are on the scale of the default threshold. benchmarks/false_incidents.py checks these figures.
-THRESHOLD, EXTREME = 3.0, 10.0
-ALLOWANCE, TEMPORAL_ALLOWANCE, SPAN = 2.0, 4.0, 6.0
+THRESHOLD, SPAN = 3.0, 6.0
+# For an independent key, then an autocorrelated one, whose false alarms come in runs and whose faults last.
+ALLOWANCE, EXTREME = np.array([2.0, 4.0]), np.array([10.0, 20.0])
 LEAST, MOST = 1 / 60, 0.45  # Weak alarms add up in the end, and two outliers of a heavy tail never do.
-BARE = (THRESHOLD - ALLOWANCE) / SPAN
+BARE = 1 / SPAN
 DRAIN = 0.02
 
 GATHERING, WARNING, CRITICAL = range(3)
@@ -54,10 +55,9 @@ def weights(result: Result, *, distances: bool) -> Floats:
     """The evidence that each row adds; 0 unless it is an alarm."""
     rows, weight = np.flatnonzero(result.alarm), np.zeros(len(result))
     # A log probability grows with the square of a distance.
-    score = THRESHOLD * np.minimum(result.score[rows] / result.threshold, EXTREME) ** (2 if distances else 1)
-    # An autocorrelated key's false alarms come in runs, and each repeats much of what the last one said.
-    allowance = ALLOWANCE if result.temporal is None else np.where(result.temporal[rows], TEMPORAL_ALLOWANCE, ALLOWANCE)
-    weight[rows] = np.where(score >= EXTREME, 1, np.clip((score - allowance) / SPAN, LEAST, MOST))
+    score = THRESHOLD * np.minimum(result.score[rows] / result.threshold, 100) ** (2 if distances else 1)
+    kind = 0 if result.temporal is None else result.temporal[rows].astype(int)
+    weight[rows] = np.where(score >= EXTREME[kind], 1, np.clip((score - ALLOWANCE[kind]) / SPAN, LEAST, MOST))
     return weight
 
 
