@@ -81,6 +81,11 @@ def test_a_file_that_trickles_in_is_read_alike(path, name, monkeypatch):
         ("a;b\n1.234;2\n", [{"a": 1.234, "b": 2}]),
         ("a,a,\n1,2,3\n", [{"a": 1, "a (2)": 2, "column 3": 3}]),
         ("a,b\n1,2\n1,2,3\n4\n5,6\n", [{"a": 1, "b": 2}, "malformed", {"a": 4}, {"a": 5, "b": 6}]),
+        ("a,b\n1,2\n1,2,,3\n3,4,,,\n5,6\n", [{"a": 1, "b": 2}, "malformed", {"a": 3, "b": 4}, {"a": 5, "b": 6}]),
+        ('disk,a\n5" wide,1\nx,2\n3" wide,3\n"b,\nc",4\n7",5\n', [{"a": a} for a in (1, 2, 3, 4, 5)]),
+        ('a, b\n1, "2.5"\n', [{"a": 1, "b": 2.5}]),
+        ('a,b,c\n(26.2),26.2-,"(1,234.5)"\n', [{"a": -26.2, "b": -26.2, "c": -1234.5}]),
+        ("a;b;c\n(26,2);1.234,5-;(5%)\n", [{"a": -26.2, "b": -1234.5, "c": -5}]),
         ("a,b\nbar,V\n1,2\n3,4\n", [{}, {"a": 1, "b": 2}, {"a": 3, "b": 4}]),
         ('a,note\n1,"x\n\n2,y"\n3,z\n', [{"a": 1}, {"a": 3}]),
         ("^a$,*\n1,2\n", [{"^a$": 1, "*": 2}]),
@@ -106,7 +111,12 @@ def test_what_a_text_file_holds(path, content, expected):
         ("a;b\n987;1\n1.234;2\n", {}, "1.234 in a .* set input.decimal"),
         ("a,b\n1,5,2,5\n3,5,4,5\n", {}, "header on line 1 has 2 cells"),
         ('a,b\n1,"open\n2,x\n', {}, "quotation mark"),
-        ('a,disk\n1,5" wide\n2,x\n3,3" wide\n', {}, "quotation mark"),
+        ('a,b\n1,"open\n2,x\n3,"other\n', {}, "starts '1,.open' has an unmatched quotation mark"),
+        ("t,a\nday,V\n46035.25,1\n46035.5,2\n", {"time": "t"}, 'set input.time_numbers to "spreadsheet"'),
+        ('{"t": 20260113, "a": 1}\n', {"time": "t"}, 'set input.time_numbers to "yyyymmdd"'),
+        ("t,a\n202601130600,1\n", {"time": "t"}, 'set input.time_numbers to "yyyymmdd"'),
+        ("t,a\n20260113060000,1\n", {"time": "t"}, 'set input.time_numbers to "yyyymmdd"'),
+        ('a,b\n"(1,234)",1\n', {}, "set input.decimal"),
         ("t °C\n1\n".encode("cp1252"), {}, "set input.encoding"),
         (CLEAN.encode("utf-16"), {}, "set input.encoding"),
         (b"PK\x03\x04", {}, "save the table as CSV"),
@@ -128,6 +138,34 @@ def test_settings_settle_what_a_file_leaves_open(path):
     [row] = read(path, content, time="t", day_first=True, decimal=",", encoding="cp1252")
     assert (row.features, row.time) == ({"°C": 1.234}, (datetime(2026, 2, 1) - datetime(1970, 1, 1)).total_seconds())
     assert features(read(path, content, ignore=["t"], decimal=".", encoding="cp1252")) == [{"°C": 1234}]
+
+
+@pytest.mark.parametrize(
+    ("kind", "cell"),
+    [
+        ("spreadsheet", "46035,4166666667"),
+        ("yyyymmdd", "202601131000"),
+        ("yyyymmdd", "20260113100000"),
+        ("unix", "1768298400"),
+    ],
+)
+def test_dates_written_as_numbers(path, kind, cell):
+    found = read(path, f"t;a\n{cell};1\n2026-01-13T10:00;2\n", time="t", time_numbers=kind)
+    assert [row.time for row in found] == [1768298400, 1768298400]
+
+
+def test_seconds_from_zero_are_never_taken_for_days(path, monkeypatch):
+    monkeypatch.setattr(streams, "_BLOCK_BYTES", 4)
+    assert [row.time for row in read(path, "t,a\n0,1\n46035,2\n", time="t")] == [0, 46035]
+
+
+@pytest.mark.parametrize("size", [7, 64, 1 << 20])
+@pytest.mark.parametrize("surplus", [",,9", ",,,,9", ',"",9'])
+def test_a_surplus_cell_is_noticed_in_any_row(path, monkeypatch, size, surplus):
+    monkeypatch.setattr(streams, "_BLOCK_BYTES", size)
+    rows = '1,"x\n""y"\n' * 150
+    found = read(path, f"a,note\n{rows}2,x{surplus}\n{rows}3,x{surplus}")
+    assert features(found) == ([{"a": 1}] * 150 + ["malformed"]) * 2
 
 
 def test_no_column_is_judged_by_the_top_of_the_file(path, monkeypatch, caplog):

@@ -49,6 +49,9 @@ class InputSettings(Section):
     """The Schema Registry's URL, for `avro`. It may hold a user and password: `https://user:password@host`."""
     day_first: bool | None = None
     """Whether 01/02/2026 is in February. Needed only where the dates themselves leave it open."""
+    time_numbers: Literal["unix", "spreadsheet", "yyyymmdd"] | None = None
+    """What a number in the time field is: Unix time, a spreadsheet's count of days, or a date's digits with up to six
+    more for the clock. Default: Unix time, but a file whose numbers look like one of the others is refused."""
     decimal: Literal[".", ","] | None = None
     """The decimal mark of a CSV file. Needed only where its numbers leave it open, as 1,234 does."""
     encoding: str = "utf-8"

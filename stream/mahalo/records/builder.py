@@ -175,7 +175,7 @@ class Builder:
         return self._roles.get(name) or [None] * len(self.rows)
 
     def _times(self, cells: list[Any], sent: Floats) -> Floats:
-        stamps = times.seconds(cells, self._settings.day_first)
+        stamps = times.seconds(cells, self._settings.day_first, self._settings.time_numbers)
         for row in np.flatnonzero(np.isnan(stamps)).tolist():
             self._rejects.setdefault(row, Reject("bad_time", times.complaint(self._settings, cells[row])))
         self._reject(ahead := stamps > sent + limits.FUTURE_SECONDS, limits.FUTURE)

@@ -15,17 +15,21 @@ NO_VALUE = frozenset({"", "-", "--", "?", "na", "n/a", "#n/a", "<na>", "nan", "n
 _TRUTH = {"true": 1.0, "false": 0.0}
 _NUMBER = re.compile(r"[+-]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:e[+-]?\d+)?|inf|infinity)", re.ASCII)
 _HEX_ID = re.compile(r"\d{2,}e\d+|\de\d{4,}")
+_ACCOUNTING = re.compile(r"\((.+)\)|(.+)-")
 HUGE = 1e30
 
 
 def number(cell: Any) -> float:
     """A number, a boolean, or text that spells one. Anything else is NaN.
 
-    >>> number(" 1.5"), number("TRUE"), number("12%"), number("n/a")
-    (1.5, 1.0, 12.0, nan)
+    >>> number(" 1.5"), number("TRUE"), number("12%"), number("(26.2)"), number("26.2-"), number("n/a")
+    (1.5, 1.0, 12.0, -26.2, -26.2, nan)
     """
     if isinstance(cell, str):
-        word = cell.lower().replace("\N{MINUS SIGN}", "-").strip().removesuffix("%").rstrip()
+        word = cell.lower().replace("\N{MINUS SIGN}", "-").strip()
+        if negative := _ACCOUNTING.fullmatch(word):
+            word = "-" + (negative[1] or negative[2]).strip()
+        word = word.removesuffix("%").rstrip()
         if not _NUMBER.fullmatch(word):
             return _TRUTH.get(word, math.nan)
         # One hexadecimal id in a hundred looks like 482e9173, which must not get its record rejected.

@@ -25,12 +25,13 @@ from mahalo.records.streams import STDIN
 
 _BATCH_CELLS = 1 << 19
 _EXTRA_CELLS = Reject("malformed", "the row has more cells than the header")
+_UNREADABLE = UserError, OSError, EOFError, zlib.error, pl.exceptions.PolarsError, pl.exceptions.PanicException
 _JSON_START = re.compile(rb'\s*(\{\s*(["}]|$)|\[\s*([-\d\[{]|null|NaN|$))')
 
 
 def read(path: Path, settings: InputSettings, side: str | None = None) -> Iterator[Batch]:
     """The file's rows in order, numbered from 0 in `Batch.offsets`. `side` names a column for `Batch.side`."""
-    reader, remarks = Reader(Path(path), settings, side), Remarks(settings)
+    reader, remarks = Reader(Path(path), settings, side), Remarks()
     with tqdm(unit_scale=True, unit=" rows", disable=None, leave=False, delay=1) as bar:
         for batch in reader:
             remarks.note(batch)
@@ -59,6 +60,7 @@ class Reader:
         self.name = "standard input" if path == STDIN else str(path)
         self.expected_rows: int | None = None
         self._path, self._settings, self._side, self._rows = path, settings, side, 0
+        self._timed = False
         self._roles = [name for name in (settings.key, settings.time, settings.mode, side) if name]
         self._named = [*self._roles, *(settings.features or []), *settings.ignore, *settings.counters]
 
@@ -66,16 +68,10 @@ class Reader:
         try:
             with streams.opened(self._path) as stream:
                 for batch in filter(len, self._batches(stream)):
+                    self._settle_numbers(batch)
                     self._rows += len(batch)
                     yield replace(batch, offsets=np.arange(self._rows - len(batch), self._rows))
-        except (
-            UserError,
-            OSError,
-            EOFError,
-            zlib.error,
-            pl.exceptions.PolarsError,
-            pl.exceptions.PanicException,
-        ) as error:
+        except _UNREADABLE as error:
             cause = getattr(error, "strerror", None) or str(error).strip().partition("\n")[0]
             raise UserError(f"cannot read {self.name}: {cause}") from None
 
@@ -157,3 +153,12 @@ class Reader:
                 if (day_first := times.day_comes_first(dates)) is None:
                     raise UserError(times.complaint(settings, dates[0]))
                 self._settings = settings.model_copy(update={"day_first": day_first})
+
+    def _settle_numbers(self, batch: Batch) -> None:
+        """Only the first times are judged, since seconds that count from 0 pass through every range."""
+        settings = self._settings
+        if settings.time and not settings.time_numbers and not self._timed:
+            self._timed = not np.isnan(batch.times).all()
+            if other := times.lookalike(batch.times):
+                advice = f'set input.time_numbers to "{other}" or "unix"'
+                raise UserError(f"the numbers in {settings.time} may be {other} dates or Unix times; {advice}")

@@ -88,7 +88,7 @@ def _times(times: Any, settings: InputSettings) -> Floats:
     cells = np.asarray(times)
     if cells.dtype.kind == "M":
         return np.asarray((cells - np.datetime64(0, "s")) / np.timedelta64(1, "s"))
-    stamps = seconds(cells if cells.dtype.kind in "iuf" else cells.tolist(), settings.day_first)
+    stamps = seconds(cells if cells.dtype.kind in "iuf" else cells.tolist(), settings.day_first, settings.time_numbers)
     if len(stamps) and np.isnan(stamps).all() and cells.dtype.kind != "f":
         raise UserError("times must be Unix times, datetimes or ISO 8601 text")
     return stamps

@@ -8,9 +8,10 @@ from mahalo.errors import UserError
 
 _SAMPLE = 1000
 _SPACES = " '\u2019\u00a0\u202f"
+_BEFORE, _AFTER = "^ *[-+(\u2212]?", " *%?[-)]? *$"
 _GROUPING = {".": f"[,{_SPACES}]", ",": f"[.{_SPACES}]"}
 NUMBER = {
-    mark: rf"^ *[-+{chr(0x2212)}]?([1-9]\d{{0,2}}({group}\d{{3}})+|\d+)([{mark}]\d+)?([eE][-+]?\d+)? *%? *$"
+    mark: rf"{_BEFORE}([1-9]\d{{0,2}}({group}\d{{3}})+|\d+)([{mark}]\d+)?([eE][-+]?\d+)?{_AFTER}"
     for mark, group in _GROUPING.items()
 }
 """What a number looks like under each decimal mark."""
@@ -51,14 +52,18 @@ class Numerals:
 
     def _customary_mark(self, column: pl.Series) -> str:
         """Where no cell tells: semicolons come with decimal commas, and 1.234 is a decimal unless it is beside 987."""
-        points, commas = (column.filter(column.str.contains(rf"^[-+ ]*[1-9]\d*[{mark}]\d{{3}} *$")) for mark in ".,")
+        points, commas = (_like(column, rf"[1-9]\d*[{mark}]\d{{3}}") for mark in ".,")
         doubtful = commas
         if self._separator == ";":
-            doubtful = points if len(commas) or column.str.contains(r"^[-+ ]*\d{3} *$").any() else points.clear()
+            doubtful = points if len(commas) or len(_like(column, r"\d{3}")) else points.clear()
         if len(doubtful):
             name = self._columns[column.name]
             raise UserError(f'{doubtful[0]} in {name} can be read in two ways; set input.decimal to "," or "."')
         return "," if len(commas) else "."
+
+
+def _like(column: pl.Series, digits: str) -> pl.Series:
+    return column.filter(column.str.contains(_BEFORE + digits + _AFTER))
 
 
 def _has_local_numbers(column: pl.Series) -> bool:

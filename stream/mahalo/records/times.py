@@ -17,10 +17,13 @@ from mahalo.records.cells import number, packed, text
 _YEAR_1, _YEAR_10000 = -62135596800, 253402300800
 _EPOCH, _UTC_EPOCH = datetime(1970, 1, 1), datetime(1970, 1, 1, tzinfo=UTC)
 DAY_AND_MONTH = re.compile(r"^\s*(\d\d?)[/-](\d\d?)[/-]\d\d")
+_SPREADSHEET_1970 = 25569
+# The Unix times that dates from about 1980 to 2090 turn into, when they are written as other numbers.
+_LOOKALIKES = {"spreadsheet": [(3e4, 7e4)], "yyyymmdd": [(1.98e7, 2.1e7), (1.98e8, 2.1e8), (1.98e10, 2.1e10)]}
 _CLOCK = re.compile(r":([0-5]\d)(?::([0-5]\d(?:[.,]\d+)?))?")
 
 
-def seconds(cells: Any, day_first: bool | None = None) -> Floats:
+def seconds(cells: Any, day_first: bool | None = None, numbers: str | None = None) -> Floats:
     """Each cell to the microsecond, or NaN if it is no time. A time without a zone is UTC.
 
     >>> seconds([1700000000, 1700000000500, "2023-11-14T23:13:20+01:00", "14.11.2023 22:13:20"]).tolist()
@@ -30,10 +33,23 @@ def seconds(cells: Any, day_first: bool | None = None) -> Floats:
     if values is None:
         distinct, codes = Names.of(cells)
         values = np.array([_read(cell, day_first) for cell in distinct], np.float64)[codes]
+    if numbers == "spreadsheet":  # Spreadsheets keep milliseconds. Larger values were written as dates.
+        values = np.where(np.abs(values) < 1e6, np.round((values - _SPREADSHEET_1970) * 86400, 3), values)
+    elif numbers == "yyyymmdd":
+        values = np.array(list(map(_from_digits, values.tolist())), np.float64)
     # 1e11 is the year 5138 in seconds and 1973 in milliseconds, so the size tells the unit.
     to_micros = np.array([1e6, 1e3, 1, 1e-3])[np.searchsorted([1e11, 1e14, 1e17], np.abs(values), "right")]
     values = np.round(values * to_micros) / 1e6
     return np.where((values >= _YEAR_1) & (values < _YEAR_10000), values, np.nan)
+
+
+def lookalike(stamps: Floats) -> str | None:
+    """The `time_numbers` under which all these unlikely Unix times would be ordinary dates, if there is one."""
+    stamps = stamps[~np.isnan(stamps)]
+    for name, spans in _LOOKALIKES.items():
+        if len(stamps) and any(low < stamps.min() and stamps.max() < high for low, high in spans):
+            return name
+    return None
 
 
 def day_comes_first(cells: Iterable[Any]) -> bool | None:
@@ -90,6 +106,16 @@ def _spelled(cell: str, day_first: bool) -> float:
     except (ValueError, ArithmeticError):
         return math.nan
     return one if one == other else math.nan
+
+
+def _from_digits(value: float) -> float:
+    """20260131, 202601311200 or 20260131120000. A value of another length was written as a date."""
+    if len(digits := text(value)) not in (8, 12, 14) or not digits.isdecimal():
+        return value
+    try:
+        return _unix(datetime.fromisoformat(f"{digits[:8]}T{digits[8:]:0<6}"))
+    except ValueError:
+        return math.nan
 
 
 def _zone(name: str | None, offset: int | None) -> Any:

@@ -1,0 +1,117 @@
+"""Finds the separator and the header of a CSV file from its first rows."""
+
+import csv
+import io
+import math
+import re
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice, pairwise
+from statistics import median_low
+from typing import NamedTuple
+
+from mahalo.errors import UserError
+from mahalo.records.cells import number
+from mahalo.records.numerals import NUMBER
+from mahalo.records.tables import INDEX
+
+_SAMPLE_ROWS, _SAMPLE_BYTES = 100, 1 << 20
+
+
+class Layout(NamedTuple):
+    separator: str
+    names: list[str]
+    data: bytes
+    """What was read below the header to find this out."""
+
+
+class _Row(NamedTuple):
+    cells: list[str]
+    line: int
+    """The number of its last line."""
+    filled: int
+    numbers: int
+    """Cells that are numbers under either decimal mark."""
+
+    @classmethod
+    def of(cls, cells: list[str], line: int) -> "_Row":
+        cells = [cell.strip() for cell in cells]
+        return cls(cells, line, sum(map(bool, cells)), sum(map(_is_number, cells)))
+
+
+def find(blocks: Iterator[bytes], known: set[str]) -> Layout | None:
+    """Takes as few blocks as it needs. `known` holds lower-case names that the header should have."""
+    head, separator, rows = b"", ",", list[_Row]()
+    for block in blocks:
+        head += block
+        separator, rows = _best_split(head[:_SAMPLE_BYTES].decode(errors="ignore"))
+        # A live pipe is not kept waiting: a row with a number under one that is as full is enough to go on.
+        if head.count(b"\n") > _SAMPLE_ROWS or any(b.numbers and a.filled >= b.filled for a, b in pairwise(rows)):
+            break
+    if not rows:
+        return None
+    names, line = _header(rows, known)
+    return Layout(separator, names, head.split(b"\n", line)[-1])
+
+
+def _is_number(cell: str) -> bool:
+    return not math.isnan(number(cell)) or any(re.match(form, cell) for form in NUMBER.values())
+
+
+def _best_split(text: str) -> tuple[str, list[_Row]]:
+    """The separator that finds the most numbers, and the first rows that are not empty."""
+    splits = {}
+    # The semicolon always stands, so that a lone column of decimal commas can win.
+    for separator in [mark for mark in "\t;|," if mark in text or mark == ";"]:
+        reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+        rows = (_Row.of(cells, reader.line_num) for cells in reader if "".join(cells).strip())
+        try:
+            splits[separator] = list(islice(rows, _SAMPLE_ROWS))
+        except csv.Error:
+            continue
+    if not splits:
+        raise UserError("a quotation mark is never closed, or this is not a table")
+    return max(splits.items(), key=lambda split: _merit(split[1]))
+
+
+def _merit(rows: list[_Row]) -> tuple[bool, int, int]:
+    width, numbers = median_low([len(row.cells) for row in rows] or [0]), sum(row.numbers for row in rows)
+    # Commas may be decimal marks. Then they split the rows below the header, but not the header.
+    has_header = any(len(row.cells) >= width and not row.numbers for row in rows)
+    return has_header and 2 * numbers >= len(rows), numbers, width
+
+
+def _header(rows: list[_Row], known: set[str]) -> tuple[list[str], int]:
+    """The columns' names, and the number of lines above the data. Without a header they are "0", "1" and so on."""
+    body = rows[len(rows) // 2 :]
+    numbers, filled = median_low(row.numbers for row in body), median_low(row.filled for row in body)
+    width = max(len(row.cells) for row in body)
+    above: list[_Row] = []
+    for row in rows:
+        if (_counts_up(row) and not above) or any(cell.lower() in known and not cell.isdecimal() for cell in row.cells):
+            above.append(row)
+        elif row.numbers >= numbers > 0 and 2 * row.filled > filled:
+            break
+        elif 2 * row.numbers < row.filled:
+            above.append(row)
+    if not above:
+        return list(map(str, range(width))), 0
+    # Titles have fewer cells than the header, and a row of units comes after it.
+    header = max(above[::-1] if width == numbers == 1 else above, key=lambda row: row.filled)
+    if (cells := len(header.cells)) < filled:
+        raise UserError(f"the header on line {header.line} has {cells} cells, but the rows below it have {filled}")
+    return list(_unique(header.cells)), header.line
+
+
+def _counts_up(row: _Row) -> bool:
+    """Whether its numbers are 0, 1 and so on, as in the header that pandas gives an array."""
+    digits = [cell for cell in row.cells if cell.isdecimal()]
+    return row.numbers > 1 and digits == list(map(str, range(row.numbers)))
+
+
+def _unique(cells: list[str]) -> Iterator[str]:
+    seen: Counter[str] = Counter()
+    for index, cell in enumerate(cells):
+        name = cell or (f"column {index + 1}" if index else INDEX)
+        seen[name] += 1
+        yield name if seen[name] == 1 else f"{name} ({seen[name]})"
