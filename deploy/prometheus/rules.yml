@@ -9,7 +9,7 @@ groups:
           summary: "{{ $labels.detector }} / {{ or $labels.key $labels.source }} has an open incident."
 
       - alert: MahaloKeySilent
-        expr: max by (detector, source, key, severity) (mahalo_incident_peak{kind="silence",muted="false"})
+        expr: max by (detector, source, key, severity) (mahalo_incident_peak{kind="silence",muted="false",severity!="info"})
         annotations:
           summary: "{{ $labels.detector }} / {{ or $labels.key $labels.source }} has stopped reporting."
 

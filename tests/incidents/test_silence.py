@@ -39,7 +39,7 @@ def test_a_steady_key_that_stops_is_reported_once_and_resolves():
     assert partition.run(55, every(10, "b")) == []
     assert partition.run(600, every(10, "b")) == [("a", "opened")]
     first = partition.watch.silent["a"]
-    assert (first.kind, first.duration) == ("silence", pytest.approx(61))
+    assert (first.kind, first.severity, first.duration) == ("silence", "info", pytest.approx(61))
     assert partition.run(30, every(10, "a", "b")) == [("a", "recovered")]
     assert partition.run(200, every(10, "b")) == [("a", "opened")]
     assert partition.watch.silent["a"].id != first.id
@@ -79,6 +79,7 @@ def test_a_stalled_consumer_is_nobodys_silence():
 def test_a_duration_watches_every_key_and_off_none():
     partition = Partition(silent_after="20s")
     assert partition.run(30, lambda now: ["once"] * (now == 1)) == [("once", "opened")]
+    assert partition.watch.silent["once"].severity == "warning"
     assert steady(silent_after="off").run(300) == []
 
 

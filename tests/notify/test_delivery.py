@@ -7,7 +7,7 @@ import pytest
 from mahalo.notify import http, outbox, receivers
 from tests.incidents.scripted import incident
 from tests.servers import free_port, wait_until
-from tests.servers.webhook import DROP, HANG, Webhook
+from tests.servers.webhook import DRIP, DROP, HANG, Webhook
 
 
 def life(key):
@@ -33,9 +33,10 @@ def test_passing_failures_are_retried_in_order(notifier, failure):
     assert ids(hook.requests) == ["id-a-1", "id-a-2", "id-a-resolved"]
 
 
-def test_a_receiver_that_does_not_answer_is_tried_again(notifier, monkeypatch):
+@pytest.mark.parametrize("answer", [HANG, DRIP])
+def test_a_receiver_that_does_not_finish_its_answer_is_tried_again(notifier, monkeypatch, answer):
     monkeypatch.setattr(http, "TIMEOUT", 0.3)
-    with Webhook(HANG) as hook:
+    with Webhook(answer) as hook:
         notifier({"url": hook.url}).send([incident("a")])
         assert ids(hook.wait(1))[0] == "id-a-1"
 
@@ -157,3 +158,12 @@ def test_a_full_outbox_collapses_to_latest_states_and_then_drops_what_is_over(mo
         box.add(incident(key))
     assert "".join(each.key for each in box) == "aefghijklm"
     assert (len(box), box.dropped) == (10, 10)
+
+
+@pytest.mark.parametrize(("format", "told"), [("pagerduty", 1), ("alertmanager", 1), ("slack", 2)])
+def test_a_key_that_may_just_have_been_retired_pages_nobody(notifier, format, told):
+    with Webhook() as hook:
+        sink = notifier({"format": format, "url": hook.url, "secret": "key", "group_wait": 0})
+        sink.send([incident("retired", kind="silence", severity="info"), incident("dead", kind="silence")])
+        assert drained(sink, format)["delivered"] == told
+        assert b"dead" in hook.requests[-1].body

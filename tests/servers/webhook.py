@@ -3,10 +3,11 @@
 import json
 import threading
 import time
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 
-HANG, DROP = "hang", "drop"
+HANG, DRIP, DROP = "hang", "drip", "drop"
 
 
 class Request(NamedTuple):
@@ -24,8 +25,8 @@ class Request(NamedTuple):
 class Webhook:
     """Answers with the entries of `script` in turn, and then with `status`.
 
-    An answer is a status code, (status code, headers), HANG or DROP. `attempts` lists every request, and `requests`
-    those that were answered with success.
+    An answer is a status code, (status code, headers), HANG, DRIP or DROP. `attempts` lists every request, and
+    `requests` those that were answered with success.
     """
 
     def __init__(self, *script, status=200, port=0):
@@ -71,7 +72,12 @@ class _Handler(BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers.get("content-length", 0)))
         request = Request(self.path, {k.lower(): v for k, v in self.headers.items()}, body, time.monotonic())
         status, headers = self.server.webhook._answer(request)
-        if status not in (HANG, DROP):
+        if status == DRIP:
+            with suppress(OSError):
+                self.wfile.write(b"HTTP/1.1 200 OK\r\nendless: ")
+                while not self.server.webhook._closing.wait(0.02):
+                    self.wfile.write(b".")
+        elif status not in (HANG, DROP):
             self.send_response(status)
             for name, value in {"content-length": "0", **headers}.items():
                 self.send_header(name, value)

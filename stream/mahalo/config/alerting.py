@@ -60,7 +60,8 @@ class IncidentSettings(Section):
     critical_after: Annotated[int, Field(ge=1)] = 20
     """An incident turns critical once it has gathered this many times the evidence that opens one."""
     silent_after: Literal["auto", "off"] | Annotated[Duration, Field(gt=0)] = "auto"
-    """When a key that sends nothing is reported. `auto` watches keys with a steady cadence; a duration watches all."""
+    """When a key that sends nothing is reported. `auto` watches keys with a steady cadence, and pages nobody; a
+    duration watches all keys, and pages."""
     rule: list[Rule] = []
     """Direction and minimum effect, by feature."""
     maintenance: list[Maintenance] = []

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping
+from math import ceil, log2
 from typing import Any
 
 import numpy as np
@@ -20,8 +21,19 @@ MISSED_RECORDS, LEAST_PATIENCE = 5, 60.0
 GIVE_UP = 86400.0
 
 _KEY = np.dtype(
-    [(name, np.float64) for name in ("heard", "gaps", "gap", "jitter", "steady", "patience", "time")]
-    + [("offset", np.int64), ("known", np.bool_), ("fresh", np.bool_), ("silent", np.bool_)]
+    [
+        ("heard", np.float64),  # When it last sent, on the watch's clock.
+        ("gaps", np.float64),  # How many pauses were measured,
+        ("gap", np.float64),  # their running mean,
+        ("jitter", np.float64),  # their mean deviation from it,
+        ("steady", np.float64),  # and how many in a row left that small.
+        ("patience", np.float64),  # How long it may say nothing under "auto"; 0 until it has been steady.
+        ("time", np.float64),  # Of its latest record, like the offset.
+        ("offset", np.int64),
+        ("known", np.bool_),  # The slot is in use.
+        ("fresh", np.bool_),  # It has sent since the last sweep.
+        ("silent", np.bool_),
+    ]
 )
 
 
@@ -51,11 +63,8 @@ class Watch:
         for code in set(codes[slots[codes] < 0].tolist()):
             slots[code] = self._keys.claim(batch.keys.names[code])
         table, slots = self._keys.table, slots[codes]
-        table["fresh"][slots], table["time"][slots], table["offset"][slots] = (
-            True,
-            batch.times[rows],
-            batch.offsets[rows],
-        )
+        table["fresh"][slots] = True
+        table["time"][slots], table["offset"][slots] = batch.times[rows], batch.offsets[rows]
 
     def sweep(self, now: float, *, caught_up: bool) -> list[Incident]:
         """Silences that have begun or ended. `now` is monotonic."""
@@ -123,6 +132,8 @@ class Watch:
             return []
         config, now, names = self._config, time.time(), [self._keys.keys[slot] for slot in slots]
         muted = rules.muted(config, Names.of(names), np.full(len(names), now))
+        # A host that an autoscaler has retired looks like one that died. Only the user can say that keys never leave.
+        severity = "info" if config.incident.silent_after == "auto" else "warning"
         begun = []
         for slot in slots[~muted]:
             key, record = self._keys.keys[slot], self._keys.table[slot]
@@ -130,7 +141,7 @@ class Watch:
             id = incident_id(config.name, self._source, key, "silence", offset, float(record["time"]))
             started = now - (self._clock - float(record["heard"]))
             self.silent[key] = Incident.bare(id, config.name, self._source, key).changed(
-                kind="silence", offset=offset, last_offset=offset, started=started, latest=now
+                kind="silence", severity=severity, offset=offset, last_offset=offset, started=started, latest=now
             )
             begun.append(self.silent[key])
         return begun
@@ -141,4 +152,5 @@ class Watch:
 
 
 def _rounded_up(seconds: float) -> int:
-    return int(LEAST_PATIENCE) << (int(-(-seconds // LEAST_PATIENCE)) - 1).bit_length()
+    """To `LEAST_PATIENCE` times a power of two."""
+    return int(LEAST_PATIENCE * 2 ** max(ceil(log2(seconds / LEAST_PATIENCE)), 0))

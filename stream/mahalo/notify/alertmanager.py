@@ -5,32 +5,38 @@ from collections import OrderedDict
 from collections.abc import Container
 from datetime import UTC, datetime
 from itertools import islice, takewhile
-from typing import Any
+from typing import Any, NamedTuple
 
 from mahalo.incidents import text
 from mahalo.incidents.incident import Incident
 from mahalo.notify.sender import Sender, encode, stamp
 
 
+class _Sent(NamedTuple):
+    incident: Incident
+    first: float
+    last: float
+
+
 class Alertmanager(Sender):
     """API v2. It keeps nothing across a restart, so alerts are repeated, and resolutions too for a while."""
 
-    batch, repeats = 64, True
+    batch, repeats, pages = 64, True, True
     REPEAT, LEASE = 60.0, 300.0
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        # id: (the revision, when it was first sent, when it was last sent), by the last of these
-        self._sent: OrderedDict[str, tuple[Incident, float, float]] = OrderedDict()
+        self._url = self._url.rstrip("/").removesuffix("/api/v2/alerts") + "/api/v2/alerts"
+        self._sent: OrderedDict[str, _Sent] = OrderedDict()
+        """By id, the longest ago first."""
 
     def send(self, incidents: list[Incident]) -> None:
         alerts = [self._alert(incident, over=bool(incident.resolution)) for incident in incidents]
         for incident in incidents:
             # Labels are an alert's identity, so a change of severity ends one alert and starts another.
-            if (sent := self._sent.get(incident.id)) and sent[0].severity != incident.severity:
-                alerts.append(self._alert(sent[0], over=True))
-        url = self._url.rstrip("/").removesuffix("/api/v2/alerts") + "/api/v2/alerts"
-        self._session.deliver(url, encode(alerts), {"authorization": f"Bearer {self._secret}"} if self._secret else {})
+            if (sent := self._sent.get(incident.id)) and sent.incident.severity != incident.severity:
+                alerts.append(self._alert(sent.incident, over=True))
+        self._post(encode(alerts), {"authorization": f"Bearer {self._secret}"} if self._secret else {})
 
     def settled(self, incidents: list[Incident]) -> None:
         now = time.monotonic()
@@ -38,11 +44,11 @@ class Alertmanager(Sender):
             before, first, _ = self._sent.pop(incident.id, (None, now, now))
             first = first if before is incident else now
             if not incident.resolution or now - first < self.LEASE:
-                self._sent[incident.id] = incident, first, now
+                self._sent[incident.id] = _Sent(incident, first, now)
 
     def reminders(self, open_ids: Container[str]) -> list[Incident]:
-        stale = takewhile(lambda sent: sent[2] + self.REPEAT <= time.monotonic(), self._sent.values())
-        due = [incident for incident, _, _ in islice(stale, self.batch)]
+        stale = takewhile(lambda sent: sent.last + self.REPEAT <= time.monotonic(), self._sent.values())
+        due = [sent.incident for sent in islice(stale, self.batch)]
         for incident in due:
             if not incident.resolution and incident.id not in open_ids:
                 del self._sent[incident.id]

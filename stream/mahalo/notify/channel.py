@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from mahalo.incidents.incident import RANK, Incident
+from mahalo.incidents.incident import Incident
 from mahalo.notify.grouping import Grouper
 from mahalo.notify.http import DeliveryError
 from mahalo.notify.outbox import Outbox
@@ -38,11 +38,10 @@ class Channel:
 
     def offer(self, incidents: Iterable[Incident]) -> None:
         """An `opened` that the receiver already knows of is not sent again."""
-        least = RANK[self._sender.settings.min_severity]
         with self._lock:
             for incident in incidents:
                 known = self._told.pop(incident.id, None)
-                if not known and (incident.resolution or incident.muted or RANK[incident.severity] < least):
+                if not known and (incident.resolution or not self._sender.wants(incident)):
                     continue
                 if not incident.resolution:
                     self._told[incident.id] = incident

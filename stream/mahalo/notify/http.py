@@ -1,16 +1,14 @@
 """Posting, with failures sorted into those worth another try and the rest. No message holds a URL."""
 
-import logging
 from contextlib import suppress
 
 import requests
 import urllib3
 
+from mahalo import web
+
 TIMEOUT = 10.0
 _LONGEST_RETRY_AFTER = 3600.0
-
-# It logs the paths that it requests, and a Slack URL's path is its secret.
-logging.getLogger("urllib3").setLevel(logging.CRITICAL)
 
 
 class DeliveryError(Exception):
@@ -22,28 +20,23 @@ class DeliveryError(Exception):
         self.permanent = 0 < status < 500 and status not in (408, 429)
 
 
-class Session(requests.Session):
-    """Posts JSON, and never looks at where a redirect points."""
-
-    def get_redirect_target(self, resp: requests.Response) -> None:
-        return None
-
-    def deliver(self, url: str, body: bytes, headers: dict[str, str]) -> None:
-        headers = {"content-type": "application/json", "user-agent": "mahalo", **headers}
-        try:
-            response = self.post(url, body, headers=headers, timeout=TIMEOUT, stream=True)
-        except requests.exceptions.SSLError:
-            raise DeliveryError("TLS failed; is its certificate trusted?") from None
-        except requests.Timeout:
-            raise DeliveryError(f"no answer within {TIMEOUT:g} s") from None
-        except (OSError, ValueError) as error:
-            raise DeliveryError(f"the connection failed ({_root(error)})") from None
-        with response, suppress(urllib3.exceptions.HTTPError):
-            response.raw.read1(1 << 16)  # Frees the connection after a usual answer, and waits for no endless one.
-        status = response.status_code
-        if status // 100 != 2:
-            hint = "; redirects are not followed" if status // 100 == 3 else ""
-            raise DeliveryError(f"HTTP {status}{hint}", status, _retry_after(response))
+def deliver(session: web.Session, url: str, body: bytes, headers: dict[str, str]) -> None:
+    """Post JSON."""
+    headers = {"content-type": "application/json", **headers}
+    try:
+        response = session.post(url, body, headers=headers, timeout=TIMEOUT, stream=True)
+    except requests.exceptions.SSLError:
+        raise DeliveryError("TLS failed; is its certificate trusted?") from None
+    except requests.Timeout:
+        raise DeliveryError(f"no answer within {TIMEOUT:g} s") from None
+    except (OSError, ValueError) as error:
+        raise DeliveryError(f"the connection failed ({web.cause(error)})") from None
+    with response, suppress(urllib3.exceptions.HTTPError):
+        response.raw.read1(1 << 16)  # Frees the connection after a usual answer, and waits for no endless one.
+    status = response.status_code
+    if status // 100 != 2:
+        hint = "; redirects are not followed" if status // 100 == 3 else ""
+        raise DeliveryError(f"HTTP {status}{hint}", status, _retry_after(response))
 
 
 def is_address(url: str) -> bool:
@@ -52,13 +45,6 @@ def is_address(url: str) -> bool:
     except ValueError:
         return False
     return parts.scheme in ("http", "https") and bool(parts.host)
-
-
-def _root(error: BaseException) -> str:
-    """The system's words for the first cause. The libraries' own messages quote the URL."""
-    while cause := error.__cause__ or error.__context__:
-        error = cause
-    return getattr(error, "strerror", None) or type(error).__name__
 
 
 def _retry_after(response: requests.Response) -> float:

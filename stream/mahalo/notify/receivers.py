@@ -34,7 +34,7 @@ class Json(Sender):
         headers = {"webhook-id": id, "webhook-timestamp": now}
         if digests := [hmac.digest(key, f"{id}.{now}.".encode() + body, "sha256") for key in self._keys]:
             headers["webhook-signature"] = " ".join(f"v1,{b64encode(digest).decode()}" for digest in digests)
-        self._session.deliver(self._url, body, headers)
+        self._post(body, headers)
 
 
 class Topic(Sender):
@@ -61,13 +61,17 @@ class Slack(Sender):
         [incident] = incidents
         escaped = html.escape(text.render(incident, self._config), quote=False)
         message = {"text": escaped, "mrkdwn": False, "unfurl_links": False, "unfurl_media": False}
-        self._session.deliver(self._url, encode(message), {})
+        self._post(encode(message))
 
 
 class PagerDuty(Sender):
     """Events API v2."""
 
-    pause, grouped = 0.5, True
+    pause, grouped, pages = 0.5, True, True
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._url = self._url or "https://events.pagerduty.com/v2/enqueue"
 
     def send(self, incidents: list[Incident]) -> None:
         [incident], config = incidents, self._config
@@ -85,7 +89,7 @@ class PagerDuty(Sender):
                 "class": incident.kind,
                 "custom_details": {"text": text.render(incident, config)},
             }
-        self._session.deliver(self._url or "https://events.pagerduty.com/v2/enqueue", encode(event), {})
+        self._post(encode(event))
 
 
 _SENDERS: dict[str, Callable[..., Sender]] = {

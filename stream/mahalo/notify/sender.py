@@ -12,8 +12,9 @@ from pydantic import SecretStr
 from mahalo.config import Config
 from mahalo.config.alerting import Receiver
 from mahalo.errors import UserError
-from mahalo.incidents.incident import Incident
-from mahalo.notify.http import Session, is_address
+from mahalo.incidents.incident import RANK, Incident
+from mahalo.notify.http import deliver, is_address
+from mahalo.web import Session
 
 Publish = Callable[[str, bytes, bytes], object]
 """Writes (topic, key, value) to Kafka. Returns once that is acknowledged, or raises."""
@@ -27,7 +28,11 @@ class Sender(ABC):
     pause = 0.0
     """Seconds between requests."""
     grouped = False
+    """Whether incidents that open together become one message."""
     repeats = False
+    """Whether open incidents must be sent again and again."""
+    pages = False
+    """Whether a message may wake somebody, whatever its severity."""
 
     def __init__(self, name: str, settings: Receiver, config: Config, publish: Publish | None) -> None:
         self.name, self.settings, self._config, self._publish = name, settings, config, publish
@@ -39,6 +44,12 @@ class Sender(ABC):
         if not (self._secret.isascii() and self._secret.isprintable()):
             raise UserError(f"receiver {name}: its secret must be one line of ASCII")
 
+    def wants(self, incident: Incident) -> bool:
+        """Whether to start telling the receiver of an open incident."""
+        if self.pages and incident.kind == "silence" and incident.severity == "info":
+            return False
+        return not incident.muted and RANK[incident.severity] >= RANK[self.settings.min_severity]
+
     @abstractmethod
     def send(self, incidents: list[Incident]) -> None:
         """Raises `DeliveryError` unless the receiver took them."""
@@ -49,6 +60,9 @@ class Sender(ABC):
     def reminders(self, open_ids: Container[str]) -> list[Incident]:
         """What was settled, but is due to be sent again."""
         return []
+
+    def _post(self, body: bytes, headers: dict[str, str] | None = None) -> None:
+        deliver(self._session, self._url, body, headers or {})
 
     def _setting(self, value: SecretStr | None, variable: str | None) -> str:
         if variable and not os.environ.get(variable, "").strip():

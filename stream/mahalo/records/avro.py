@@ -1,16 +1,17 @@
 """Avro messages in the Schema Registry's framing: a zero byte, a big-endian schema id, the value."""
 
-import base64
 import json
 import time
+from contextlib import suppress
 from functools import lru_cache
-from http.client import HTTPException
 from io import BytesIO
 from typing import Any
-from urllib.error import HTTPError
-from urllib.parse import quote, unquote, urlsplit
-from urllib.request import Request, urlopen
+from urllib.parse import quote, unquote_to_bytes, urlsplit
 
+from requests.auth import HTTPBasicAuth
+from urllib3.exceptions import HTTPError
+
+from mahalo import web
 from mahalo.config.input import InputSettings
 from mahalo.errors import ServiceError, UserError
 from mahalo.records import limits
@@ -24,15 +25,17 @@ except ImportError:
 
 _TIMEOUT_SECONDS = 5
 _RECHECK_SECONDS = 60
-_NO_SUCH_SCHEMA = 40403
+_NO_SUCH_SCHEMA = b"40403"
 
 
 class AvroParser:
     def __init__(self, settings: InputSettings) -> None:
         assert settings.schema_registry
         url = urlsplit(settings.schema_registry.get_secret_value())
-        self._login, _, host = url.netloc.rpartition("@")
-        self._url = f"{url.scheme}://{host}{url.path.rstrip('/')}"
+        self._url = f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path.rstrip('/')}"
+        self._session = web.Session()
+        if url.username:
+            self._session.auth = HTTPBasicAuth(unquote_to_bytes(url.username), unquote_to_bytes(url.password or ""))
         self._known: dict[bytes, Any] = {}
         self._look_up = lru_cache(maxsize=1024)(self._schema)
 
@@ -80,24 +83,19 @@ class AvroParser:
 
     def _get(self, path: str) -> Any:
         """The registry's answer; None if it has no such schema. No other failure may cost a record."""
-        request = Request(f"{self._url}/{path}")
-        if self._login:
-            login = base64.b64encode(unquote(self._login).encode()).decode()
-            request.add_unredirected_header("Authorization", f"Basic {login}")
+        where = f"cannot read from the Schema Registry at {self._url}"
         try:
-            try:
-                with urlopen(request, timeout=_TIMEOUT_SECONDS) as response:
-                    entry = json.loads(response.read(limits.MESSAGE_BYTES))
-            except HTTPError as error:
-                # A proxy or a wrong URL answers 404 too, but without the registry's own code.
-                if error.code == 404 and str(_NO_SUCH_SCHEMA).encode() in error.read(1024):
-                    return None
-                raise
-            if not isinstance(entry, dict) or "schema" not in entry:
-                raise ValueError("its answer holds no schema")
-        except (OSError, ValueError, HTTPException) as error:
-            raise ServiceError(f"cannot read from the Schema Registry at {self._url}: {error}") from None
-        return entry
+            with self._session.get(f"{self._url}/{path}", timeout=_TIMEOUT_SECONDS, stream=True) as response:
+                body = response.raw.read(limits.MESSAGE_BYTES, decode_content=True)
+        except (OSError, ValueError, HTTPError) as error:
+            raise ServiceError(f"{where}: {web.cause(error)}") from None
+        # A proxy or a wrong URL answers 404 too, but without the registry's own code.
+        if response.status_code == 404 and _NO_SUCH_SCHEMA in body:
+            return None
+        with suppress(ValueError):
+            if response.status_code == 200 and isinstance(entry := json.loads(body), dict) and "schema" in entry:
+                return entry
+        raise ServiceError(f"{where}: its answer (HTTP {response.status_code}) holds no schema")
 
 
 def _least_bytes(schema: Any, named: dict[str, Any], depth: int) -> int:
