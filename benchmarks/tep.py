@@ -14,7 +14,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from mahalo.config import Config
 from mahalo.incidents.similar import Example, Label, Library, Shelf
 from mahalo.metric import Metric
-from mahalo.metric.history import spans
+from mahalo.offline.labelled import spans
 from mahalo.pipeline import Pipeline
 from mahalo.records.frames import from_table
 

@@ -5,7 +5,7 @@ from mahalo.notify.alertmanager import Alertmanager as Sender
 from mahalo.notify.notifier import Notifier
 from tests.incidents.scripted import incident
 from tests.servers import wait_until
-from tests.servers.alertmanager import Alertmanager
+from tests.servers.prometheus import Alertmanager
 from tests.servers.webhook import Webhook
 
 

@@ -37,7 +37,7 @@ def test_every_panel_has_data_and_adds_up_over_members(kafka, tmp_path):
         with (
             running(*run) as first,
             running(*run) as second,
-            Prometheus(tmp_path, urlsplit(first.url).netloc, urlsplit(second.url).netloc) as prometheus,
+            Prometheus(tmp_path, urlsplit(first.url).netloc, urlsplit(second.url).netloc).running() as prometheus,
         ):
             prometheus.wait_for(f"count(mahalo_partitions > 0) == 2 and sum(mahalo_partitions) == {PARTITIONS}")
             prometheus.wait_for(f"{panels['Keys ready'][0]} + {panels['Keys warming'][0]} == {len(HOSTS)}")

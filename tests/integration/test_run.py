@@ -42,7 +42,7 @@ def test_run_equals_score_and_reaches_prometheus_and_a_webhook(deploy, tmp_path)
     )
 
     distances = [row["distance"] for row in expected if row["status"] == "ok"]
-    with Prometheus(tmp_path, member.url.removeprefix("http://")) as prometheus:
+    with Prometheus(tmp_path, member.url.removeprefix("http://")).running() as prometheus:
         prometheus.wait_for(f"mahalo_alarms_total == {sum(row['alarm'] for row in expected)} > 30")
         prometheus.wait_for(f"mahalo_distance_count == {len(distances)}")
         assert prometheus.query("mahalo_distance_sum")[0][1] == pytest.approx(sum(distances))

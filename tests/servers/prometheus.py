@@ -1,55 +1,80 @@
-"""A real Prometheus on loopback."""
+"""A real Prometheus and a real Alertmanager on loopback."""
 
 import json
 import shutil
 import subprocess
-from urllib.parse import urlencode
-from urllib.request import urlopen
+from contextlib import contextmanager
+
+import requests
 
 from tests.servers import free_port, unavailable, wait_until
 
 
-def _program(name):
-    return shutil.which(name) or unavailable(f"{name} is missing: apt-get install prometheus")
-
-
 def promtool(*arguments, stdin=None):
     """Run promtool and fail with its output unless it passes."""
-    done = subprocess.run([_program("promtool"), *arguments], input=stdin, text=True, capture_output=True)
+    program = shutil.which("promtool") or unavailable("promtool is missing: apt-get install prometheus")
+    done = subprocess.run([program, *arguments], input=stdin, text=True, capture_output=True)
     assert done.returncode == 0, done.stdout + done.stderr
 
 
-class Prometheus:
-    """Scrapes the `host:port` targets twice a second, as the job `mahalo`, for as long as the `with` block lasts."""
+class _Server:
+    """Has the same address each time it runs."""
+
+    def __init__(self, folder, config):
+        self._folder, self._address = folder / self.name, f"127.0.0.1:{free_port()}"
+        self.url = f"http://{self._address}"
+        self._folder.mkdir()
+        (self._folder / "config.yml").write_text(json.dumps(config))
+
+    @contextmanager
+    def running(self):
+        if not (program := shutil.which(self.package) or shutil.which(self.name)):
+            unavailable(f"{self.name} is missing: apt-get install {self.package}")
+        command = [program, "--config.file=config.yml", f"--web.listen-address={self._address}", *self.options]
+        with (self._folder / "log").open("w") as log:
+            process = subprocess.Popen(command, cwd=self._folder, stderr=log)
+        try:
+            wait_until(lambda: self._get("-/ready"), f"{self.name} to start")
+            yield self
+        finally:
+            process.kill()
+            process.wait()
+
+    def _get(self, path, **parameters):
+        reply = requests.get(f"{self.url}/{path}", parameters, timeout=30)
+        reply.raise_for_status()
+        return reply
+
+
+class Prometheus(_Server):
+    """Scrapes the `host:port` targets twice a second, as the job `mahalo`."""
+
+    name, package, options = "prometheus", "prometheus", ["--storage.tsdb.path=data"]
 
     def __init__(self, folder, *targets):
-        self._folder, self._address = folder / "prometheus", f"127.0.0.1:{free_port()}"
-        self._folder.mkdir()
         job = {"job_name": "mahalo", "scrape_interval": "500ms", "static_configs": [{"targets": targets}]}
-        (self._folder / "config.yml").write_text(json.dumps({"scrape_configs": [job]}))
-
-    def __enter__(self):
-        command = [_program("prometheus"), "--config.file=config.yml", "--storage.tsdb.path=data"]
-        with (self._folder / "log").open("w") as log:
-            self._process = subprocess.Popen(
-                [*command, f"--web.listen-address={self._address}"], cwd=self._folder, stderr=log
-            )
-        try:
-            wait_until(lambda: urlopen(f"http://{self._address}/-/ready", timeout=30).read(), "Prometheus to start")
-        except BaseException:
-            self.__exit__()
-            raise
-        return self
-
-    def __exit__(self, *_):
-        self._process.kill()
-        self._process.wait()
+        super().__init__(folder, {"scrape_configs": [job]})
 
     def query(self, expression):
         """The (labels, value) of each series that an expression gives now."""
-        with urlopen(f"http://{self._address}/api/v1/query?{urlencode({'query': expression})}", timeout=30) as reply:
-            return [(series["metric"], float(series["value"][1])) for series in json.load(reply)["data"]["result"]]
+        found = self._get("api/v1/query", query=expression).json()["data"]["result"]
+        return [(series["metric"], float(series["value"][1])) for series in found]
 
     def wait_for(self, expression):
         """The same, once there is any. Write the condition in PromQL: `mahalo_alarms_total == 12`."""
         return wait_until(lambda: self.query(expression), f"Prometheus to have {expression}")
+
+
+class Alertmanager(_Server):
+    """Passes every alert on to the webhook at `route_to`. Clustering is off."""
+
+    name, package = "alertmanager", "prometheus-alertmanager"
+    options = ["--storage.path=data", "--cluster.listen-address="]
+
+    def __init__(self, folder, route_to):
+        route = {"receiver": "hook", "group_by": ["..."], "group_wait": "0s", "group_interval": "200ms"}
+        receiver = {"name": "hook", "webhook_configs": [{"url": route_to}]}
+        super().__init__(folder, {"route": route, "receivers": [receiver]})
+
+    def firing(self):
+        return self._get("api/v2/alerts").json()

@@ -118,7 +118,7 @@ def _open(config: "Config", state: Path | None, create: bool) -> "LabelStore":
 
 def _import(config: "Config", path: Path, column: str, baseline: Path | None, normal: bool) -> list["Example"]:
     from mahalo.incidents.similar import Example
-    from mahalo.metric.history import spans
+    from mahalo.offline.labelled import spans
 
     examples, unscored, unseen = [], 0, 0
     for span in spans(config, path, column, baseline):

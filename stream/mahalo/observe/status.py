@@ -5,7 +5,6 @@ from itertools import islice
 
 from pydantic_core import to_json
 
-from mahalo.incidents.incident import Incident
 from mahalo.model.result import STATUSES
 from mahalo.observe.monitor import CHART_SECONDS, Monitor
 from mahalo.observe.summaries import Peaks
@@ -23,7 +22,7 @@ def status(monitor: Monitor) -> bytes:
         "unhealthy": monitor.unhealthy(),
         "unready": monitor.unready(),
         **totals._asdict(),
-        "worst": [_plain(incident) for incident in totals.worst],
+        "worst": [incident.model_dump() for incident in totals.worst],
     }
     with monitor.lock:
         state = {
@@ -40,14 +39,10 @@ def status(monitor: Monitor) -> bytes:
             ],
             "top": _scores(monitor.key_scores(), SHOWN_KEYS),
             "opened": monitor.events["opened"],
-            "recent": [_plain(incident) for incident in reversed(monitor.recent)],
+            "recent": [incident.model_dump() for incident in reversed(monitor.recent)],
         }
     return to_json(state | unlocked, inf_nan_mode="null")
 
 
 def _scores(peaks: Peaks, most: int) -> list[dict[str, object]]:
     return [{"source": source, "key": key, "score": peak} for (source, key), peak in islice(peaks.items(), most)]
-
-
-def _plain(incident: Incident) -> dict[str, object]:
-    return {**incident.model_dump(), "causes": [cause._asdict() for cause in incident.causes]}
