@@ -15,10 +15,10 @@ from pathlib import Path
 from benchmarks.streams import hosts, names, stream
 from tests.servers import wait_until
 from tests.servers.kafka import Broker, Kafka
-from tests.servers.service import Deployment
+from tests.servers.service import HASTY, Deployment
 
 WIDTH, PARTITIONS = 32, 4
-DEFAULTS = dict.fromkeys(["kafka.results_topic", "kafka.client.session_timeout_ms", "input.time"])
+DEFAULTS = dict.fromkeys(["kafka.results_topic", "input.time", *HASTY])
 
 
 class Fleet:

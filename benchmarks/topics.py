@@ -20,7 +20,7 @@ import numpy as np
 from benchmarks.streams import hosts, names, stream
 from benchmarks.timing import CORES, Effort, on_cores
 from tests.servers.kafka import Broker, Kafka
-from tests.servers.service import Deployment, Process
+from tests.servers.service import HASTY, Deployment, Process
 
 WIDTH, KEYS = 32, 32
 _SECONDS = 3
@@ -100,7 +100,7 @@ def schema_registry() -> Iterator[str]:
 @contextmanager
 def running(topic: str, settings: dict | None = None) -> Iterator[Process]:
     """`mahalo run` in a new group, on one core. It stores every key every 2 s, not every 5 min."""
-    plain = {"kafka.topic": topic, "kafka.results_topic": None, "input.key": None, "input.time": None}
+    plain = {"kafka.topic": topic} | dict.fromkeys(["kafka.results_topic", "input.key", "input.time", *HASTY])
     deployment = Deployment(cluster(), Path(_folder.name), **plain | {"state.snapshot_every": 2} | (settings or {}))
     _made.append(deployment.topic)
     try:

@@ -43,13 +43,16 @@ class Pipeline:
         library: Library | None = None,
     ) -> None:
         self.config, self.source, self.sinks, self.explain = config, source, sinks, explain
-        self.roster = Roster(config.state.max_keys)
+        self.roster = Roster(config)
         self.models = Fleet(config, load_reference(config))
         self.tracker = Tracker(config, source, library)
 
     def process(self, batch: Batch, clock: Floats | None = None, learn: Flags | None = None) -> Outcome:
         """Score each record, then learn it. By row, `clock` is the broker's time and `learn` can forbid learning."""
-        batch = self.roster.admit(batch, clock)
+        return self.score(self.roster.admit(batch, clock), learn)
+
+    def score(self, batch: Batch, learn: Flags | None = None) -> Outcome:
+        """The same for a batch that the roster has seen."""
         if (allowed := self.tracker.learnable(batch)) is not None:
             learn = allowed if learn is None else allowed & learn
         result = self.models.process(batch, self.explain, learn)
@@ -62,7 +65,7 @@ class Pipeline:
         """Carry out an operator's command, or end a key's stay. Returns the incident that this resolves, if any."""
         self.roster.changed.add(key)
         if action in ("reset", "expire"):
-            self.roster.seen.pop(key, None)
+            self.roster.remove(key)
             self.models.reset(key)
         elif action != "move" and key in self.models:
             getattr(self.models, action)(key)
@@ -70,13 +73,22 @@ class Pipeline:
 
     def configure(self, config: Config) -> None:
         """Use these settings from the next record on."""
-        self.config, self.roster.capacity = config, config.state.max_keys
+        self.config = self.roster.config = config
         self.models.configure(config)
         self.tracker.configure(config)
 
     def base(self, offset: int, serial: int = 0) -> Base:
-        return Base.of(
-            self.config, roster=dict(self.roster.seen), clock=self.roster.clock, offset=offset, serial=serial
+        roster = self.roster
+        held = {"roster": dict(roster.seen), "newcomers": dict(roster.newcomers), "crowded": roster.crowded}
+        return Base.of(self.config, **held, clock=roster.clock, offset=offset, serial=serial)
+
+    def restore_base(self, base: Base) -> None:
+        roster = self.roster
+        roster.seen, roster.newcomers, roster.crowded, roster.clock = (
+            base.roster,
+            base.newcomers,
+            base.crowded,
+            base.clock,
         )
 
     def export(self, key: str, offset: int = 0, serial: int = 0) -> Key:

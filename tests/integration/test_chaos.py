@@ -28,7 +28,9 @@ class Chaos:
         self.detector, self.broker, self.random = detector, broker, random.Random(seed)
         self.members, self.partitions, self.steps = [], 3, 0
         self.quiet = threading.Event()
-        self.producer = KafkaProducer(bootstrap_servers=broker.address, metadata_max_age_ms=500, linger_ms=10)
+        self.producer = KafkaProducer(
+            bootstrap_servers=broker.address, metadata_max_age_ms=500, linger_ms=10, reconnect_backoff_max_ms=200
+        )
 
     def produce(self, steps, outages=True):
         """One host after another has an outage."""
@@ -75,7 +77,6 @@ class Chaos:
     def kill_during_a_snapshot(self):
         """Freeze the member until it is caught with a transaction open on the state topic."""
         self.scale(1)
-        self.flowing()
         process, topic = self.members[0].process, store.topic(self.detector.config)
         with self.detector.kafka.admin() as admin:
 
@@ -93,7 +94,6 @@ class Chaos:
 
     def freeze_until_evicted(self):
         self.scale(2)
-        self.flowing()
         process = self.random.choice(self.members).process
         process.send_signal(signal.SIGSTOP)
         wait_until(lambda: self.group_size() == 1, "the eviction")
@@ -104,7 +104,8 @@ class Chaos:
     def one_three_one(self):
         for size in 1, 3, 1:
             self.scale(size)
-            self.flowing()
+            if size > 1:
+                self.flowing()
 
     def restart_the_broker(self):
         self.broker.kill()
@@ -142,7 +143,9 @@ def test_faults_change_no_result_and_lose_no_incident(deploy, broker):
         try:
             for number, fault in enumerate(faults, 1):
                 time.sleep(chaos.random.random())
-                print(f"seed {seed}, fault {number} of {len(faults)}: {fault.__name__}", flush=True)
+                print(
+                    f"{time.strftime('%X')} seed {seed}, fault {number} of {len(faults)}: {fault.__name__}", flush=True
+                )
                 fault()
                 chaos.flowing()
         finally:
@@ -173,4 +176,6 @@ def test_faults_change_no_result_and_lose_no_incident(deploy, broker):
             if incident.event != "updated":
                 told = heard(incident.event)[incident.id]
                 assert (told["last_offset"], told["alarms"]) == (incident.last_offset, incident.alarms)
+        hung = sum(process.log.count("a commit has not ended") for process in detector.processes)
+        print(f"{hung} commits timed out")
         print(f"{len(rows)} records, {len(results) - len(rows)} repeats, {len(ids)} incidents")

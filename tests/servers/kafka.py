@@ -7,6 +7,8 @@ import subprocess
 import sys
 import tempfile
 import uuid
+from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -53,8 +55,8 @@ share.coordinator.state.topic.replication.factor=1
 share.coordinator.state.topic.min.isr=1
 group.initial.rebalance.delay.ms=0
 group.min.session.timeout.ms=1000
-broker.session.timeout.ms=4000
-broker.heartbeat.interval.ms=500
+broker.session.timeout.ms=2000
+broker.heartbeat.interval.ms=200
 log.cleaner.backoff.ms=500
 log.cleaner.dedupe.buffer.size=16777216
 """
@@ -117,11 +119,20 @@ class Broker:
             self.process = subprocess.Popen([*self.java, "kafka.Kafka", self.properties], stdout=output, stderr=output)
         wait_until(lambda: listening(self.port) or self.process.poll() is not None, "Kafka to listen")
         assert self.process.poll() is None, log.read_text()
-        KafkaAdminClient(bootstrap_servers=self.address, bootstrap_timeout_ms=120_000).close()
+        KafkaAdminClient(
+            bootstrap_servers=self.address, bootstrap_timeout_ms=120_000, reconnect_backoff_max_ms=200
+        ).close()
 
     def kill(self):
         self.process.kill()
         self.process.wait()
+        _admin.cache_clear()
+
+
+@cache
+def _admin(address):
+    """Tests ask the broker many times a second, and connecting costs more than asking."""
+    return KafkaAdminClient(bootstrap_servers=address, reconnect_backoff_max_ms=200)
 
 
 class Kafka:
@@ -130,8 +141,9 @@ class Kafka:
     def __init__(self, address):
         self.address = address
 
+    @contextmanager
     def admin(self):
-        return KafkaAdminClient(bootstrap_servers=self.address)
+        yield _admin(self.address)
 
     def topic(self, partitions=1, configs=None):
         """Create a topic with a fresh name."""

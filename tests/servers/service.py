@@ -21,6 +21,13 @@ from mahalo.pipeline import Pipeline
 from mahalo.records import results
 from tests.servers import free_port, wait_until
 
+HASTY = {
+    "kafka.client.session_timeout_ms": 2500,
+    "kafka.client.heartbeat_interval_ms": 250,
+    "kafka.client.metadata_max_age_ms": 1000,
+}
+"""So that tests wait less for the group to notice a change."""
+
 
 def host_records(steps, hosts=6, width=4, start=0, faults=()):
     """Each host's record for each step, as `Kafka.produce` takes them. A fault is (host, first step, last step)."""
@@ -88,7 +95,7 @@ class Deployment:
             "kafka.topic": self.topic,
             "kafka.group": self.group,
             "kafka.results_topic": self.results_topic,
-            "kafka.client.session_timeout_ms": 6000,
+            **HASTY,
             "input.key": "host",
             "input.time": "ts",
             **settings,

@@ -11,8 +11,15 @@ import pytest
 from mahalo.config import Config
 from mahalo.pipeline import Pipeline
 from mahalo.state import journal as journal_module
+from mahalo.state import roster
 from mahalo.state.journal import BASE, HEAD, KEY, Head, Journal
 from mahalo.state.snapshot import Base, Key, dumps, loads
+
+
+@pytest.fixture(autouse=True)
+def impatient(monkeypatch):
+    monkeypatch.setattr(roster, "MAKE_ROOM_EVERY", 7)
+    monkeypatch.setattr(roster, "NEWCOMER_PATIENCE", 10)
 
 
 def configured(rate=0.01, **state):
@@ -29,6 +36,7 @@ def stream(seed, count=900):
     """Keys come and go, more than fit; some have outages; offsets have gaps and timestamps are out of order."""
     rng = np.random.default_rng(seed)
     keys = [f"k{rng.integers(4) + n // 150 % 3 * 2}" for n in range(count)]
+    keys = [f"once{n}" if rng.random() < 0.1 else key for n, key in enumerate(keys)]
     values = rng.normal(size=(count, 2)) + [[30 * (n % 130 > 100), 0] for n in range(count)]
     return [message(2 * n, keys[n], 1000 + n + rng.integers(-5, 5), values[n].tolist()) for n in range(count)]
 
@@ -99,7 +107,8 @@ def test_crashes_change_nothing_whatever_commands_and_settings_came_between(seed
         oracle.recovered(oracle.offset, edit) if isinstance(edit, Config) else oracle.command(*edit)
     assert results == expected
     assert {status for status, _, _ in expected.values()} == {"ok", "warming", "rejected"}
-    assert subject.journal.pipeline.roster.seen == oracle.pipeline.roster.seen
+    assert subject.journal.pipeline.base(0).roster == oracle.pipeline.base(0).roster
+    assert subject.journal.pipeline.base(0).newcomers == oracle.pipeline.base(0).newcomers
     assert sorted(subject.journal.pipeline.models) == sorted(oracle.pipeline.models)
 
 
@@ -118,6 +127,36 @@ def test_a_timestamp_from_the_far_future_expires_nothing():
     journal = Journal(Pipeline(configured(), "t[0]"))
     list(journal.feed([message(0, "a", now), message(1, "b", now + 1e9), message(2, "c", now + 1)]))
     assert set(journal.pipeline.models) == {"a", "b", "c"}
+
+
+def test_a_timestamp_that_was_too_far_ahead_stays_so_in_a_replay(monkeypatch):
+    subject = Crashing(configured(), [message(0, "a", 1000), message(1, "b", 5000), message(2, "c", 1001)])
+    with monkeypatch.context() as patch:
+        patch.setattr(time, "time", lambda: 1001)
+        subject.feed(3)
+        subject.commit()
+    subject.restart(configured())
+    assert set(subject.journal.pipeline.models) == {"a", "b", "c"}
+
+
+def statuses_of(journal, keys_by_second):
+    timed = [(key, second) for second, keys in keys_by_second for key in keys]
+    messages = [message(n, key, 1000 + second, (n % 7, n % 11)) for n, (key, second) in enumerate(timed)]
+    return {timed[offset][0]: status for offset, (status, _, _) in digest(journal.feed(messages)).items()}
+
+
+def test_one_off_keys_give_way_to_a_new_key_but_an_idle_baseline_does_not():
+    journal = Journal(Pipeline(configured(idle_expiry="30d"), "t[0]"))
+    flood = [(0, ["learned"] * 20), (1, [f"flood{n}" for n in range(50)])]
+    assert statuses_of(journal, flood + [(second, ["new"]) for second in range(2, 60)])["new"] == "ok"
+    assert "learned" in journal.pipeline.models
+
+
+@pytest.mark.parametrize(("fleet", "ready"), [(20, 20), (25, 17)])
+def test_slow_keys_warm_up_even_if_not_all_fit(fleet, ready):
+    journal = Journal(Pipeline(configured(idle_expiry="30d", max_keys=20), "t[0]"))
+    rounds = [(3600 * hour, [f"k{n}" for n in range(fleet)]) for hour in range(20)]
+    assert list(statuses_of(journal, rounds).values()).count("ok") >= ready
 
 
 def test_a_flood_of_keys_neither_passes_the_cap_nor_evicts_an_active_key():

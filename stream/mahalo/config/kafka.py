@@ -66,7 +66,7 @@ class StateSettings(Section):
     """The compacted topic for snapshots. Mahalo creates it. Default: `GROUP-state`."""
     snapshot_every: Annotated[Duration, Field(gt=0)] = 300
     """A changed key is stored within about this time. After a crash, the records since then are replayed."""
-    max_keys: Annotated[int, Field(ge=1)] = 50_000
-    """The most keys that one partition or file may have. Records of further keys are rejected."""
+    max_keys: Annotated[int, Field(ge=1)] | None = None
+    """The most keys in one partition or file; others are rejected. Default: 50,000, or as many as fit in 5 GB."""
     idle_expiry: Annotated[Duration, Field(gt=0)] = 30 * 86400
     """A key without records for this long, by the broker's timestamps, is forgotten."""

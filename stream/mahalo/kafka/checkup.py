@@ -14,6 +14,7 @@ from mahalo.kafka import client, control, reader, store
 from mahalo.model.fleet import key_bytes, warmup_records
 from mahalo.notify.receivers import senders
 from mahalo.state.archive import load_reference
+from mahalo.state.roster import capacity
 
 SAMPLE = 50_000
 """Messages, over all partitions."""
@@ -104,7 +105,7 @@ def _estimates(config: Config, partitions: int) -> Iterator[Finding]:
     if spread := [key for key, places in keys.items() if places > 1]:
         advice = "each learns its own baseline. Have the producer use the key as the Kafka message key"
         yield Finding("note", "keys", f"{len(spread)}, such as {spread[0]!r}, arrive in several partitions; {advice}")
-    each, seen, most = (_size(key_bytes(config, width) * n) for n in (1, len(counts), config.state.max_keys))
+    each, seen, most = (_size(key_bytes(config, width) * n) for n in (1, len(counts), capacity(config, width)))
     yield Finding("ok", "memory", f"{each} a key: {seen} for those seen, {most} a partition at state.max_keys")
     needed = warmup_records(config, width)
     gaps = [(last[stream] - first[stream]) / (count - 1) for stream, count in counts.items() if count > 1]

@@ -9,6 +9,7 @@ from difflib import get_close_matches
 from typing import Any
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition, errors
+from kafka.net.compat import KafkaNetClient
 
 from mahalo.config import Config
 from mahalo.config.kafka import KafkaSettings
@@ -39,6 +40,19 @@ class Denied(ServiceError):
     """A permission is missing, so trying again will not help."""
 
 
+class _Connections(KafkaNetClient):  # type: ignore[misc]
+    """When `await_ready` raises, a producer drops the transaction's request and waits for its answer for ever.
+
+    When it returns False, the request is tried again.
+    """
+
+    def await_ready(self, node_id: object, timeout_ms: int = 30_000) -> bool:
+        try:
+            return bool(super().await_ready(node_id, timeout_ms))
+        except errors.KafkaConnectionError:
+            return False
+
+
 def group(config: Config) -> str:
     return config.kafka.group or f"{config.name}-{input_topic(config)}"
 
@@ -66,7 +80,8 @@ def consumer(settings: KafkaSettings, **defaults: Any) -> KafkaConsumer:
 
 
 def producer(settings: KafkaSettings, **defaults: Any) -> KafkaProducer:
-    return _connect(KafkaProducer, settings, {"batch_size": 1 << 18, "max_block_ms": 30_000} | defaults)
+    own = {"batch_size": 1 << 18, "max_block_ms": 30_000, "kafka_client": _Connections}
+    return _connect(KafkaProducer, settings, own | defaults)
 
 
 def admin(settings: KafkaSettings) -> KafkaAdminClient:

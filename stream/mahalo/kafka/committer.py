@@ -15,7 +15,7 @@ from mahalo.state.journal import BASE, KEY, Journal, Writes
 
 COMMIT_EVERY = 1.0
 COMMIT_LIMIT = 20.0
-"""A broker's restart can leave the client waiting in a transaction for ever. A new producer carries on."""
+"""The client's transactions have no timeout. After this many seconds a new producer carries on."""
 FIRST_ROUND = 5.0
 REPLAY_SECONDS, REPLAY_SECONDS_PER_KEY = 1.0, 0.004
 """A round begins early once a restart would have to redo this much work. Storing a key costs far less."""
@@ -93,6 +93,11 @@ class Committer:
                 self._stored |= {name: value for name, value in writes.items() if not name.startswith(KEY)}
                 self._stored_until = self._round_began if BASE in writes else self._stored_until
         return True
+
+    def settle(self) -> None:
+        """Wait for the commit under way. Raises `ServiceError` unless it succeeds."""
+        if self._under_way and (not self.finish(self._began + COMMIT_LIMIT) or self.failing):
+            raise ServiceError("the commit of a command did not succeed")
 
     def stored_until(self) -> float:
         """When every key was last known to be stored, in Unix seconds."""

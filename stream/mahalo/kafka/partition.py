@@ -26,6 +26,8 @@ log = logging.getLogger(__name__)
 
 CAUGHT_UP = 5.0
 """A partition has caught up if it has read all that was there this many seconds ago."""
+REPEATING = 10.0
+"""After this many seconds a new owner has surely passed the last record that its predecessor scored."""
 NO_RECORDS = Batch((), np.empty((0, 0)), Names.same(NO_KEY, 0), np.empty(0), np.empty(0, np.int64))
 
 
@@ -55,6 +57,7 @@ class Partition:
         self._whereabouts, self._partitions = Whereabouts(id.partition), shared.lookout.partitions
         self._goal: tuple[float, int] | None = None
         self._reached = -np.inf
+        self._reach, self._began = recovered.reach, time.monotonic()
         backlog = recovered.new and self.journal.offset < shared.lookout.history.get(id, 0)
         shared.notifier.adopt(self.source, recovered.outbox, pipeline.tracker.open(), backlog)
         pipeline.sinks, self.journal.applied = [self._whereabouts, shared.notifier, *shared.sinks], self._applied
@@ -70,7 +73,11 @@ class Partition:
         """Do what is due between polls."""
         self.journal.offset = position  # Transaction markers take up offsets too.
         caught_up = self._catch_up()
-        self._obey()
+        # A result that is repeated must be the same, so a command applies only to records that nobody has scored yet.
+        if (position >= self._reach or time.monotonic() > self._began + REPEATING) and self._obey():
+            self.committer.settle()
+            self.commit(member)
+            self.committer.settle()
         if caught_up:  # Only a partition that has read everything can tell that a key has left it.
             self._let_moved_keys_go()
         self._show(self._shared.notifier.tick(self.source, caught_up))
@@ -79,7 +86,7 @@ class Partition:
 
     def commit(self, member: ConsumerGroupMetadata) -> None:
         self.committer.writes |= {MARKS: copy(self._marks), OUTBOX: self._shared.notifier.export(self.source)}
-        self.committer.notes += self._whereabouts.announcements(self.journal.pipeline.roster.clock)
+        self.committer.notes += self._whereabouts.announcements(self.journal.pipeline.roster)
         self.committer.commit(member)
 
     def report(self) -> Report:
@@ -101,14 +108,18 @@ class Partition:
             self._reached, self._goal = self._goal[0], None
         return time.monotonic() - self._reached < CAUGHT_UP
 
-    def _obey(self) -> None:
+    def _obey(self) -> bool:
+        """Carry out new commands. Returns whether any key was affected."""
+        affected = False
         for offset, _, note in self._shared.lookout.since(self._marks.commands):
             if isinstance(note, control.Command):
                 count = self.journal.command(note.action, None if note.key is None else [note.key])
                 self.committer.notes.append(control.Receipt(note.id, self._id.partition, count))
                 if count:
+                    affected = True
                     log.info("%s: %s %s", self.source, note.action, "all keys" if note.key is None else repr(note.key))
             self._marks.commands = offset + 1
+        return affected
 
     def _let_moved_keys_go(self) -> None:
         if self._shared.lookout.partitions != self._partitions:

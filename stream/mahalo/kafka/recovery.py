@@ -49,6 +49,8 @@ class Recovery:
         self.marks: Marks
         self.outbox: dict[str, Any] = {}
         self.discarded: Writes = {}
+        self.reach = 0
+        """No former owner has scored anything from this offset on."""
         self.task = in_background(lambda: self._take_turn(delay))
 
     def cancel(self) -> None:
@@ -89,6 +91,7 @@ class Recovery:
                 self._replay(reader, start, head.offset)
         if head:
             journal.recovered(head.offset, self._config)
+            self.reach = end
         elif wanted is not None:
             log.warning("%s has no stored baselines; they are learned from offset %d on", self._source, wanted)
         wanted = min(max(start, journal.offset if wanted is None else wanted), end)

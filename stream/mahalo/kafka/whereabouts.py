@@ -9,7 +9,7 @@ from mahalo.kafka.control import Arrivals
 from mahalo.model.result import REJECTED
 from mahalo.pipeline import Outcome
 from mahalo.records.batch import NO_KEY
-from mahalo.state.roster import last_by_key
+from mahalo.state.roster import Roster, last_by_key
 
 log = logging.getLogger(__name__)
 
@@ -41,12 +41,13 @@ class Whereabouts:
         if self._gone and not self._reported and (back := next(filter(self._gone.__contains__, seen), None)):
             self._report(back, self._gone[back])
 
-    def announcements(self, clock: float) -> list[Arrivals]:
-        """Tell the other partitions of the keys that have appeared here."""
-        spans = [(key, (self._first[key], self._last[key])) for key in self._unannounced]
-        self._unannounced = set()
+    def announcements(self, roster: Roster) -> list[Arrivals]:
+        """Tell the other partitions of the keys that have appeared here, but not of a flood of one-off keys."""
+        keys = [key for key in self._unannounced if roster.newcomers.get(key) != 1]
+        spans = [(key, (self._first[key], self._last[key])) for key in keys]
+        self._unannounced.difference_update(keys)
         starts = range(0, len(spans), KEYS_PER_NOTE)
-        return [Arrivals(self._partition, clock, dict(spans[start : start + KEYS_PER_NOTE])) for start in starts]
+        return [Arrivals(self._partition, roster.clock, dict(spans[start : start + KEYS_PER_NOTE])) for start in starts]
 
     def moved(self, note: Arrivals, held: Mapping[str, float]) -> list[str]:
         """The keys that have left for the note's partition. `held` has those here, with the clock when last seen."""

@@ -1,12 +1,13 @@
 """State kept in a folder between runs over files."""
 
-import fcntl
 import logging
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+
+from filelock import FileLock, Timeout
 
 from mahalo.arrays import Flags, Floats
 from mahalo.config import Config
@@ -50,7 +51,7 @@ def stored_pipeline(
             with explained(folder):
                 base, keys = archive.read(path)
                 base.check(config)
-                pipeline.roster.seen = base.roster
+                pipeline.restore_base(base)
                 pipeline.start = pipeline.end = base.offset
                 for key in keys:
                     pipeline.restore(key)
@@ -88,11 +89,11 @@ def locked(folder: Path) -> Iterator[Path]:
     if folder.is_file():
         raise UserError(f"{folder} is a file; --state takes a folder")
     folder.mkdir(parents=True, exist_ok=True)
-    with (folder / "lock").open("a") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise UserError(f"another mahalo is using {folder}; wait for it, or choose another folder") from None
+    try:
+        lock = FileLock(folder / "lock").acquire(blocking=False)
+    except Timeout:
+        raise UserError(f"another mahalo is using {folder}; wait for it, or choose another folder") from None
+    with lock:
         yield folder / FILE
 
 

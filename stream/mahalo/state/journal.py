@@ -8,22 +8,22 @@ the keys, then feed the messages from the floor to the head; each key skips what
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
 from operator import attrgetter
 from typing import Any
 
 import msgspec
 import numpy as np
 
-from mahalo.arrays import Floats, Ints
+from mahalo.arrays import Floats
 from mahalo.config import Config
 from mahalo.incidents.incident import Incident
 from mahalo.pipeline import Action, Outcome, Pipeline
+from mahalo.records.batch import Batch
 from mahalo.records.messages import Decoder
 from mahalo.state.snapshot import Base, Key, Settings, settings_of, with_settings
 
 HEAD, BASE, KEY = "head", "base", "key/"
-SWEEPS = 16
-"""Idle keys are looked for this often in each `state.idle_expiry`."""
 FUTURE = 3600
 """A timestamp more seconds ahead than this does not move the clock, or one bad producer would expire every key."""
 COMMIT_KEYS, COMMIT_BYTES = 100, 4 << 20
@@ -48,6 +48,7 @@ class Head(msgspec.Struct):
     offset: int
     serial: int
     edits: list[Edit]
+    clock: float
 
 
 class Journal:
@@ -63,11 +64,14 @@ class Journal:
         self._edits: list[Edit] = []
         self._to_replay: deque[Edit] = deque()
         self._ahead: dict[str, tuple[int, int]] = {}
+        self._horizon: float | None = None
+        """The clock at the head: what was too far in the future then must not count in the replay."""
 
     def restore(self, head: Head, base: Base) -> None:
         """Go back to the floor. Then restore each key, `feed` the messages up to the head, and call `recovered`."""
         self._configure(with_settings(self.pipeline.config, base.settings))
-        self.pipeline.roster.seen, self.pipeline.roster.clock = base.roster, base.clock
+        self.pipeline.restore_base(base)
+        self._horizon = head.clock
         self.offset, self.floor, self._floor_serial = base.offset, base.offset, base.serial
         self._serial, self._edits, self._to_replay = head.serial, head.edits, deque(head.edits)
 
@@ -79,7 +83,7 @@ class Journal:
     def recovered(self, offset: int, config: Config) -> None:
         """End the replay at `offset`, and use `config` from here on."""
         self._replay_edits(offset)
-        self.offset, self._ahead = offset, {}
+        self.offset, self._ahead, self._horizon = offset, {}, None
         roster = self.pipeline.roster
         # Only if their first records were lost to retention can stored keys be missing from the roster.
         roster.seen.update({key: roster.clock for key in self.pipeline.models if key not in roster.seen})
@@ -91,20 +95,14 @@ class Journal:
         """Process messages, pausing wherever an edit or an expiry falls between two of them."""
         offsets = np.fromiter(map(attrgetter("offset"), messages), np.int64, len(messages))
         stamps = np.fromiter(map(attrgetter("timestamp"), messages), np.float64, len(messages)) / 1000
-        stamps[stamps > time.time() + FUTURE] = 0
-        roster, start = self.pipeline.roster, 0
-        clock = np.maximum(np.maximum.accumulate(stamps), roster.clock)
+        stamps[stamps > (time.time() + FUTURE if self._horizon is None else self._horizon)] = 0
+        clock, start = np.maximum(np.maximum.accumulate(stamps), self.pipeline.roster.clock), 0
         while start < len(messages):
             self._replay_edits(int(offsets[start]))
-            idle = self.pipeline.config.state.idle_expiry
-            sweeps = np.floor(clock / idle * SWEEPS)
-            if sweeps[start] > np.floor(roster.clock / idle * SWEEPS):
-                self._expire(clock[start] - idle, int(offsets[start]))
-            end = int(sweeps.searchsorted(sweeps[start], "right"))
-            if self._to_replay:
-                end = min(end, int(offsets.searchsorted(self._to_replay[0].offset)))
-            yield from self._process(messages[start:end], offsets[start:end], clock[start:end])
-            self.offset, roster.clock, start = int(offsets[end - 1]) + 1, float(clock[end - 1]), end
+            end = int(offsets.searchsorted(self._to_replay[0].offset)) if self._to_replay else len(messages)
+            for batch in self._decoder.batches(messages[start:end]):
+                yield from self._process(batch, clock[offsets.searchsorted(batch.offsets)])
+            self.offset, start = int(offsets[end - 1]) + 1, end
 
     def command(self, action: Action, keys: list[str] | None) -> int:
         """Apply an action to those of `keys` that are held, or to all. Returns how many they are."""
@@ -133,17 +131,20 @@ class Journal:
         if self.round and not self._unstored:
             self._edits = [edit for edit in self._edits if edit.serial >= self.round.serial]
             writes[BASE], self.floor, self.round = self.round, self.round.offset, None
-        return writes | {HEAD: Head(self.offset, self._serial, list(self._edits))}
+        return writes | {HEAD: Head(self.offset, self._serial, list(self._edits), self.pipeline.roster.clock)}
 
-    def _process(self, messages: Sequence[Any], offsets: Ints, clock: Floats) -> Iterator[Outcome]:
-        for batch in self._decoder.batches(messages):
-            times = clock[offsets.searchsorted(batch.offsets)]
+    def _process(self, batch: Batch, clock: Floats) -> Iterator[Outcome]:
+        roster = self.pipeline.roster
+        for start, end in pairwise([0, *roster.pauses(batch, clock), len(batch)]):
+            for key in roster.leaving(clock[start]):
+                self._act("expire", key, stored=self._ahead.get(key, (0, 0))[0] > batch.offsets[start])
+            part = roster.admit(
+                batch if end - start == len(batch) else batch.take(np.arange(start, end)), clock[start:end]
+            )
             if self._ahead:
-                batch = self.pipeline.roster.admit(batch, times)
-                reached = np.array([self._ahead.get(key, (0, 0))[0] for key in batch.keys.names])
-                new = np.flatnonzero(batch.offsets >= reached[batch.keys.codes])
-                batch, times = batch.take(new), times[new]
-            yield self.pipeline.process(batch, times)
+                reached = np.array([self._ahead.get(key, (0, 0))[0] for key in part.keys.names])
+                part = part.take(np.flatnonzero(part.offsets >= reached[part.keys.codes]))
+            yield self.pipeline.score(part)
 
     def _record(self, **fields: Any) -> Edit:
         self._edits.append(Edit(self.offset, self._serial, **fields))
@@ -161,15 +162,11 @@ class Journal:
             for key in list(self.pipeline.roster.seen) if edit.keys is None else edit.keys:
                 self._act(edit.action, key, stored=self._ahead.get(key, (0, 0))[1] > edit.serial)
 
-    def _expire(self, before: float, offset: int) -> None:
-        for key in [key for key, seen in self.pipeline.roster.seen.items() if seen < before]:
-            self._act("expire", key, stored=self._ahead.get(key, (0, 0))[0] > offset)
-
     def _act(self, action: Action, key: str, stored: bool) -> None:
         if not stored:
             self.applied(action, key, self.pipeline.apply(action, key))
         elif action in ("reset", "expire"):
-            self.pipeline.roster.seen.pop(key, None)
+            self.pipeline.roster.remove(key)
 
     def _configure(self, config: Config) -> None:
         self.pipeline.configure(config)

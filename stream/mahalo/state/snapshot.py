@@ -39,7 +39,7 @@ class Model(msgspec.Struct):
 
     @classmethod
     def of(cls, state: KeyState) -> Self:
-        arrays = {name: Array(a.dtype.str, a.shape, memoryview(a.tobytes())) for name, a in state.arrays.items()}  # type: ignore[arg-type]
+        arrays = {name: Array(a.dtype.str, a.shape, a.ravel().view(np.uint8).data) for name, a in state.arrays.items()}  # type: ignore[arg-type]
         return cls(state.features, state.mode_names, arrays)
 
     def state(self) -> KeyState:
@@ -68,6 +68,8 @@ class Base(msgspec.Struct):
     settings: Settings
     lasting: Settings
     roster: dict[str, float] = {}
+    newcomers: dict[str, int] = {}
+    crowded: bool = False
     clock: float = 0.0
     offset: int = 0
     serial: int = 0
