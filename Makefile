@@ -2,6 +2,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# Packages are installed without bytecode, so that only the modules in use are compiled. Those must be kept.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint broker chaos bench
 

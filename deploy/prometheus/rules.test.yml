@@ -27,6 +27,8 @@ tests:
         values: 0x3
       - series: mahalo_incident_peak{detector="good",source="t[0]",kind="silence",severity="warning",muted="true"}
         values: 0x3
+      - series: mahalo_incident_peak{detector="good",source="t[1]",kind="silence",severity="info",muted="false"}
+        values: 0x3
     alert_rule_test:
       - {alertname: MahaloIncident, eval_time: 1m}
       - alertname: MahaloKeySilent

@@ -105,3 +105,11 @@ def test_a_live_pipe_gets_each_result_at_once_and_may_hang_up():
         process.stdin.write(b"5,6\n")
         assert process.wait() == 141
         assert b"Error" not in process.stderr.read()
+
+
+def test_it_imports_nothing_that_only_other_commands_use():
+    command = [sys.executable, "-X", "importtime", *COMMAND[1:], "-"]
+    imported = set(subprocess.run(command, input="a\n1\n", capture_output=True, text=True, check=True).stderr.split())
+    others = {"kafka", "requests", "prometheus_client", "river", "plotly", "jinja2", "pandas", "scipy.stats"}
+    assert "polars" in imported
+    assert not others & imported

@@ -14,4 +14,3 @@ def test_result_messages_have_ids_from_their_position():
     found = list(map(json.loads, results.messages(batch, result, "t[7]")))
     assert [row["id"] for row in found] == ["t[7]@0.0", "t[7]@0.1", "t[7]@1.0", "t[7]@2.0"]
     assert [(row["key"], row["reason"]) for row in found[2:]] == [(None, "malformed"), ('"q"', None)]
-    assert list(map(json.loads, results.messages(batch, result, "t[7]", rows=batch.offsets[2:]))) == found[1:3]

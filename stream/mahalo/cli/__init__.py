@@ -1,5 +1,7 @@
 """The `mahalo` command. Every click command in a module of this package is one of its subcommands."""
 
+import atexit
+import gc
 import logging
 import os
 import pkgutil
@@ -49,6 +51,9 @@ def main(verbose: bool) -> None:
     # The matrices are small: more threads only fight the consumer, or a container's CPU limit.
     if not any(name in os.environ for name in _BLAS_THREADS):
         os.environ.update(dict.fromkeys(_BLAS_THREADS, "1"))
+    # Imports and batches make many objects and few cycles. Collecting often, and again on exit, only takes time.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     handler = logging.StreamHandler()
     handler.setFormatter(_LogFormat("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%d %H:%M:%S"))
     logging.basicConfig(handlers=[handler], level=logging.WARNING)

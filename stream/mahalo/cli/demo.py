@@ -1,3 +1,5 @@
+"""`mahalo demo`."""
+
 from math import inf
 from pathlib import Path
 from typing import TYPE_CHECKING

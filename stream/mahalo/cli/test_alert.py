@@ -1,10 +1,11 @@
-"""`mahalo test-alert`"""
+"""`mahalo test-alert`."""
 
 from typing import TYPE_CHECKING
 
 import click
 
 from mahalo.cli.options import configured
+from mahalo.errors import ServiceError, UserError
 
 if TYPE_CHECKING:
     from mahalo.config import Config
@@ -17,7 +18,6 @@ def test_alert(config: "Config") -> None:
 
     The incident is resolved at once. In Alertmanager it fires for five minutes instead, so that its routes are tried.
     """
-    from mahalo.errors import ServiceError, UserError
     from mahalo.notify.trial import try_receivers
 
     if not config.notify:

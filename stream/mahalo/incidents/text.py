@@ -31,17 +31,17 @@ def headline(incident: Incident, config: Config) -> str:
     """Such as `FIRING hosts / web-0412 since 03:12 UTC (4 min), 22 of 24 records`."""
     who = f"{incident.members:,} keys" if incident.kind == "group" else printable(incident.key)
     subject = " / ".join(filter(None, [printable(incident.detector), who]))
-    lasted = incident.duration and duration(incident.duration)
-    counts = incident.kind == "anomaly" and incident.alarms and f", {incident.alarms:,} of {incident.records:,} records"
-    parts: list[object]
+    lasted = duration(incident.duration) if incident.duration else ""
+    counted = incident.kind == "anomaly" and incident.alarms
+    counts = f", {incident.alarms:,} of {incident.records:,} records" if counted else ""
     if incident.resolution:
-        peak = incident.alarms and f", peak score {number(incident.peak)}"
-        parts = [f"RESOLVED {subject}", lasted and f" after {lasted}", counts, peak, f": {_ending(incident)}"]
-    else:
-        start = local_time(incident.started, config)
-        parts = [f"{'FIRING' if incident.alarms else 'SILENT'} {subject}", start and f" since {start:%H:%M %Z}"]
-        parts += [lasted and f" ({lasted})", counts, incident.severity != "warning" and f" [{incident.severity}]"]
-    return "".join(str(part) for part in parts if part)
+        after = f" after {lasted}" if lasted else ""
+        peak = f", peak score {number(incident.peak)}" if incident.alarms else ""
+        return f"RESOLVED {subject}{after}{counts}{peak}: {_ending(incident)}"
+    start = local_time(incident.started, config)
+    since = (f" since {start:%H:%M %Z}" if start else "") + (f" ({lasted})" if lasted else "")
+    severity = "" if incident.severity == "warning" else f" [{incident.severity}]"
+    return f"{'FIRING' if incident.alarms else 'SILENT'} {subject}{since}{counts}{severity}"
 
 
 def cause_lines(incident: Incident) -> list[str]:

@@ -49,25 +49,16 @@ class Tracker:
         rows = self._rows(batch, result)
         numbers, changes, copies = episodes.accumulate(self._episodes.table, rows, self._limits, CHECKPOINTS)
         sampled = _SAMPLED.take(numbers, mode="clip")
-        noted, incidents, changed = np.flatnonzero(sampled | (changes > 0)), [], iter(copies)
         samples = iter(departures(result, np.flatnonzero(sampled)) if sampled.any() else ())
-        columns = noted, rows.slots[noted], batch.offsets[noted], (numbers * sampled)[noted], changes[noted]
-        for row, slot, offset, sample, change in zip(*(column.tolist() for column in columns), strict=True):
-            key = self._episodes.keys[slot]
-            if sample == 1:
-                self._sketches[key] = Sketch()
-            if sample:
+        changed, incidents = iter(copies), list[Incident]()
+        for row in np.flatnonzero(sampled | (changes > 0)).tolist():
+            key = self._episodes.keys[rows.slots.item(row)]
+            if sampled[row]:
+                if numbers[row] == 1:
+                    self._sketches[key] = Sketch()
                 self._sketches[key].note(result.features, next(samples))
-            if not change:
-                continue
-            episode = next(changed)
-            if change in _ENDINGS:
-                incidents.append(self._resolve(key, episode, _ENDINGS[change], offset))
-            elif change == CHANGED or self._library.shelf.examples or self._open[key].similar:
-                incident = self._describe(key, episode, offset, result.explain(row))
-                if change == CHANGED or _verdict(incident) != _verdict(self._open[key]):
-                    self._open[key] = incident
-                    incidents.append(incident)
+            if change := changes.item(row):
+                incidents += self._announce(key, change, next(changed), batch.offsets.item(row), result, row)
         self._drop_finished(rows.slots)
         return incidents
 
@@ -116,6 +107,18 @@ class Tracker:
         # Copies all have one array type, whatever a reader made, so the kernel is compiled once.
         adopted, times, offsets = np.array(result.adopted), np.array(batch.times), np.array(batch.offsets)
         return Rows(slots[codes], weight, *verdicts, np.minimum(result.score, _LARGEST), adopted, muted, times, offsets)
+
+    def _announce(self, key: str, change: int, episode: Any, offset: int, result: Result, row: int) -> list[Incident]:
+        """The revision that a change of an episode makes. At a mere checkpoint, only labels can make one."""
+        if change in _ENDINGS:
+            return [self._resolve(key, episode, _ENDINGS[change], offset)]
+        if change != CHANGED and not (self._library.shelf.examples or self._open[key].similar):
+            return []
+        incident = self._describe(key, episode, offset, result.explain(row))
+        if change != CHANGED and _verdict(incident) == _verdict(self._open[key]):
+            return []
+        self._open[key] = incident
+        return [incident]
 
     def _drop_finished(self, slots: Ints) -> None:
         table, slots = self._episodes.table, slots[slots >= 0]

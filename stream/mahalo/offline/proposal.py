@@ -39,13 +39,13 @@ def propose(source: Source, config: Config, origin: str, from_kafka: bool) -> st
     settings = settings.model_copy(update={"ignore": [*settings.ignore, *left_out]})
     left_out |= {name: "holds no numbers" for name in sample.words if name not in sample.features}
 
-    keys = sample.table[KEY].n_unique()
-    lines = [f"# Proposed from {_toml(origin)}. Records sampled: {len(sample.table):,}, keys: {keys:,}."]
-    lines += [f"name = {_toml(config.name)}"]
+    sampled = f"Records sampled: {len(sample.table):,}, keys: {sample.table[KEY].n_unique():,}."
+    lines = [f"# Proposed from {_toml(origin)}. {sampled}", f"name = {_toml(config.name)}"]
     if from_kafka:
         lines += ["", "[kafka]", *_lines(config.kafka.model_dump(exclude_defaults=True, exclude={"client"}), {})]
     lines += ["", "[input]", *_lines(settings.model_dump(exclude_defaults=True), chosen)]
-    lines += [] if settings.features or settings.vector else ["# Every other numeric field is a feature."]
+    if not settings.features and not settings.vector:
+        lines += ["# Every other numeric field is a feature."]
     lines += [f"# Left out: {_toml(name)} {reason}." for name, reason in list(left_out.items())[:30]]
     lines += ["", "[model]", *_season(sample.table, features, settings.counters)]
     lines += ["", "# [[notify]]", '# format = "slack"', '# url_env = "SLACK_WEBHOOK_URL"']

@@ -131,7 +131,7 @@ class Reader:
     def _frames(self, frames: Iterable[pl.DataFrame]) -> Iterator[Batch]:
         spelling = {name.lower(): name for name in self._named}
         for index, frame in enumerate(frames):
-            if index == 0:
+            if index == 0:  # A header in another letter case takes the config's.
                 renamed = {name: spelling.get(name.lower(), name) for name in frame.columns}
                 renamed = {old: new for old, new in renamed.items() if new not in frame.columns}
             extra = frame.get_column(delimited.OVERFLOW, default=pl.Series(dtype=pl.String))
@@ -146,13 +146,15 @@ class Reader:
             yield batch
 
     def _settle_dates(self, frame: pl.DataFrame) -> None:
+        """The first frame with dates such as 13/02/2026 must show whether the day comes first."""
         settings = self._settings
-        if settings.time and frame.schema.get(settings.time) == pl.String and settings.day_first is None:
-            dates = frame[settings.time].filter(frame[settings.time].str.contains(times.DAY_AND_MONTH.pattern))
-            if len(dates):
-                if (day_first := times.day_comes_first(dates)) is None:
-                    raise UserError(times.complaint(settings, dates[0]))
-                self._settings = settings.model_copy(update={"day_first": day_first})
+        if not settings.time or settings.day_first is not None or frame.schema.get(settings.time) != pl.String:
+            return
+        column = frame[settings.time]
+        if len(dates := column.filter(column.str.contains(times.DAY_AND_MONTH.pattern))):
+            if (day_first := times.day_comes_first(dates)) is None:
+                raise UserError(times.complaint(settings, dates[0]))
+            self._settings = settings.model_copy(update={"day_first": day_first})
 
     def _settle_numbers(self, batch: Batch) -> None:
         """Only the first times are judged, since seconds that count from 0 pass through every range."""

@@ -9,10 +9,8 @@ from mahalo.arrays import Ints
 from mahalo.model.result import STATUSES, Result
 from mahalo.records.batch import NO_KEY, Batch
 
-DEFAULT_TOP = 5
 
-
-def table(batch: Batch, result: Result, top: int = DEFAULT_TOP) -> pl.DataFrame:
+def table(batch: Batch, result: Result, top: int = 5) -> pl.DataFrame:
     """One row for each record, with null for what does not apply to it."""
     keys = pl.Series([None if name == NO_KEY else name for name in batch.keys.names], dtype=pl.String)
     micros = pl.Series(np.round(batch.times * 1e6), nan_to_null=True).cast(pl.Int64, strict=False)
@@ -33,14 +31,11 @@ def table(batch: Batch, result: Result, top: int = DEFAULT_TOP) -> pl.DataFrame:
     )
 
 
-def messages(
-    batch: Batch, result: Result, source: str, top: int = DEFAULT_TOP, rows: Ints | None = None
-) -> list[bytes]:
-    """The table's rows, or just `rows`, as JSON. Each has an `id`: `source@offset.index`, the index in its message."""
+def messages(batch: Batch, result: Result, source: str) -> list[bytes]:
+    """The table's rows as JSON. Each has an `id`: `source@offset.index`, the index in its message."""
     index = np.arange(len(batch)) - np.searchsorted(batch.offsets, batch.offsets)
     position = pl.format("{}@{}.{}", pl.lit(source), pl.Series(batch.offsets), pl.Series(index))
-    frame = table(batch, result, top).select(position.alias("id"), pl.all())
-    return json_lines(frame if rows is None else frame[rows]).splitlines()
+    return json_lines(table(batch, result).select(position.alias("id"), pl.all())).splitlines()
 
 
 def json_lines(frame: pl.DataFrame) -> bytes:

@@ -52,15 +52,15 @@ def require_columns(schema: Mapping[str, Any], settings: InputSettings, side: st
         nearest = get_close_matches(missing[0], names, 1)
         hint = f"did you mean {nearest[0]!r}?" if nearest else f"the columns are {', '.join(names[:20])}"
         raise UserError(f"there is no column {missing[0]!r}; {hint}")
-    for pattern in (
-        [] if arrays or settings.vector else [*(settings.features or []), *settings.ignore, *settings.counters]
-    ):
-        if pattern not in schema and not any(matches(name, [pattern]) for name in names):
-            _warn_of_absent(pattern)
+    if not arrays and not settings.vector:
+        for pattern in [*(settings.features or []), *settings.ignore, *settings.counters]:
+            if pattern not in schema and not any(matches(name, [pattern]) for name in names):
+                _warn_of_absent(pattern)
 
 
 @lru_cache
 def _warn_of_absent(pattern: str) -> None:
+    """Once, however many batches lack it."""
     log.warning("no column is named %r", pattern)
 
 

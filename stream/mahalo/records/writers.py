@@ -36,6 +36,7 @@ def write(tables: Iterable[pl.DataFrame], path: Path | None) -> None:
 def _csv(table: pl.DataFrame, header: bool) -> bytes:
     # A spreadsheet takes a cell that starts with one of these for a formula, unless an apostrophe comes first.
     harmless = pl.col(pl.String).str.replace(r"^[=+\-@\t\r]", "'$0")
+    # Polars writes only structs as JSON, so the list is cut out of one.
     names = pl.struct("top_features").struct.json_encode().str.slice(len('{"top_features":')).str.head(-1)
     table = table.with_columns(harmless, top_features=pl.when(pl.col("top_features").is_not_null()).then(names))
     text = table.write_csv(include_header=header, quote_style="non_numeric", datetime_format="%Y-%m-%dT%H:%M:%S%.f%:z")

@@ -1,4 +1,4 @@
-"""Writes the config reference from the settings themselves: `python -m mahalo.config.reference > docs/config.md`."""
+"""Writes the config reference from the settings themselves: `python -m docs.config > docs/config.md`."""
 
 import json
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ from mahalo.config import Config
 from mahalo.config.section import seconds
 
 _INTRODUCTION = """\
-<!-- Generated: python -m mahalo.config.reference > docs/config.md -->
+<!-- Generated: python -m docs.config > docs/config.md -->
 # Config reference
 
 Settings come from a TOML file given with `-c`, then from environment variables, then from flags; the later one wins.
