@@ -1,3 +1,4 @@
+import csv
 import gzip
 import io
 import json
@@ -13,7 +14,7 @@ from hypothesis import strategies as st
 
 from mahalo.config.input import InputSettings
 from mahalo.errors import UserError
-from mahalo.records import files, streams
+from mahalo.records import delimited, files, streams
 from tests.records.rows import decoded, features, read
 
 NAMED = {"key": "host", "time": "ts"}
@@ -83,6 +84,7 @@ def test_a_file_that_trickles_in_is_read_alike(path, name, monkeypatch):
         ("a,b\n1,2\n1,2,3\n4\n5,6\n", [{"a": 1, "b": 2}, "malformed", {"a": 4}, {"a": 5, "b": 6}]),
         ("a,b\n1,2\n1,2,,3\n3,4,,,\n5,6\n", [{"a": 1, "b": 2}, "malformed", {"a": 3, "b": 4}, {"a": 5, "b": 6}]),
         ('disk,a\n5" wide,1\nx,2\n3" wide,3\n"b,\nc",4\n7",5\n', [{"a": a} for a in (1, 2, 3, 4, 5)]),
+        ("note,a\nx\0,1\n", [{"a": 1}]),
         ('a, b\n1, "2.5"\n', [{"a": 1, "b": 2.5}]),
         ('a,b,c\n(26.2),26.2-,"(1,234.5)"\n', [{"a": -26.2, "b": -26.2, "c": -1234.5}]),
         ("a;b;c\n(26,2);1.234,5-;(5%)\n", [{"a": -26.2, "b": -1234.5, "c": -5}]),
@@ -119,6 +121,7 @@ def test_what_a_text_file_holds(path, content, expected):
         ('a,b\n"(1,234)",1\n', {}, "set input.decimal"),
         ("t °C\n1\n".encode("cp1252"), {}, "set input.encoding"),
         (CLEAN.encode("utf-16"), {}, "set input.encoding"),
+        (LINES.encode("utf-16-le"), {}, "set input.encoding"),
         (b"PK\x03\x04", {}, "save the table as CSV"),
         (SPELLINGS["parquet"][:-20], {}, "cannot read"),
         (SPELLINGS["gzip"][:-20], {}, "cannot read"),
@@ -166,6 +169,19 @@ def test_a_surplus_cell_is_noticed_in_any_row(path, monkeypatch, size, surplus):
     rows = '1,"x\n""y"\n' * 150
     found = read(path, f"a,note\n{rows}2,x{surplus}\n{rows}3,x{surplus}")
     assert features(found) == ([{"a": 1}] * 150 + ["malformed"]) * 2
+
+
+@settings(max_examples=200, derandomize=True, deadline=None)
+@given(st.lists(st.text('a1 ,"', max_size=8), max_size=6))
+def test_rows_are_split_as_the_csv_module_splits_them(lines):
+    content = "a,b\n" + "1,2\n" * 20 + "".join(f"1,x{line}\n" for line in lines)
+    try:
+        expected = list(csv.reader(io.StringIO(content), skipinitialspace=True, strict=True))[1:]
+    except csv.Error:
+        return
+    frame = pl.concat(delimited.frames(iter([content.encode()]), {"a"}, {"a", "b"}, InputSettings()))
+    found = [(b, bool((rest or "").strip())) for _, b, rest in frame.rows()]
+    assert found == [(row[1], bool("".join(row[2:]).strip())) for row in expected]
 
 
 def test_no_column_is_judged_by_the_top_of_the_file(path, monkeypatch, caplog):

@@ -54,7 +54,7 @@ def blocks(stream: Stream, encoding: str) -> Iterator[bytes]:
     newlines, rest = io.IncrementalNewlineDecoder(None, translate=True), b""
     try:
         for index, text in enumerate(codecs.iterdecode(_chunks(stream), encoding, "surrogateescape")):
-            if index == 0 and "\0" in text[:64]:
+            if index == 0 and 4 * text.count("\0", 0, 64) > len(text[:64]):  # As UTF-16 has.
                 raise UserError(NOT_TEXT.format(encoding))
             text = newlines.decode(text if index else text.removeprefix("\ufeff"))
             data = rest + text.encode(errors="surrogateescape")
