@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from kafka import OffsetAndMetadata, TopicPartition
 
-from mahalo.errors import ServiceError
+from mahalo.errors import ServiceError, UserError
 from mahalo.kafka import store
 from mahalo.pipeline import Pipeline
 from mahalo.state.snapshot import loads
@@ -22,12 +22,10 @@ def statuses(detector, first_offset):
     return {row["key"]: row["status"] for row in reversed(rows)}
 
 
-def run_over(detector, messages, total, *arguments):
+def run_over(detector, messages, total, **options):
     detector.produce(messages)
-    member = detector.start(*arguments)
-    detector.settle(total)
-    member.stop()
-    return member.log
+    with detector.running(**options):
+        detector.settle(total)
 
 
 def test_commands_reach_the_owner_survive_a_kill_and_name_who_does_not_answer(deploy):
@@ -45,7 +43,7 @@ def test_commands_reach_the_owner_survive_a_kill_and_name_who_does_not_answer(de
         assert "there is no key 'h9'" in detector.command("reset", "h9").output
         member.kill()
 
-        unanswered = detector.command("resume", "h3", "--timeout", "1")
+        unanswered = detector.command("resume", "h3", "--timeout", "0")
         assert unanswered.exit_code == 1
         assert f"no answer from {detector.topic}[0], {detector.topic}[1]" in unanswered.output
         run_over(detector, host_records(10, start=400), 2460)
@@ -69,37 +67,42 @@ def test_unusable_state_is_refused_until_relearn_and_only_that_is_discarded(depl
     assert "mahalo run --relearn" in refusing.log
 
     detector.settings |= {"alarm.false_alarm_rate": 0.01, "model.half_life": 900}
-    run_over(detector, host_records(5, start=300), 1830, "--relearn")
+    run_over(detector, host_records(5, start=300), 1830, relearn=True)
     assert statuses(detector, 1800) == {f"h{n}": "warming" if n == 1 else "ok" for n in range(6)}
 
     detector.settings["model.preset"] = "classic"
-    refusing = detector.start()
-    assert refusing.process.wait(120) == 2
-    assert "model.preset was 'auto', is 'classic'" in refusing.log
-    run_over(detector, host_records(5, hosts=2, start=305), 1840, "--relearn")
+    with pytest.raises(UserError, match="preset was 'auto', is 'classic'"), detector.running() as ended:
+        ended.exception(120)
+    detector.produce(host_records(5, hosts=2, start=305))
+    member = detector.start("--relearn")
+    detector.settle(1840)
+    member.stop()
     assert statuses(detector, 1830) == {"h0": "warming", "h1": "warming"}
     assert sorted(key.name for _, _, keys in store.stored(detector.config) for key in keys) == ["h0", "h1"]
 
 
-def test_lost_moved_and_recreated_offsets_are_reported_and_keep_the_baselines(deploy):
+def test_lost_moved_and_recreated_offsets_are_reported_and_keep_the_baselines(deploy, caplog):
     detector = deploy()
     partition, all_ok = TopicPartition(detector.topic, 0), {f"h{n}": "ok" for n in range(6)}
     run_over(detector, host_records(300), 1800)
     with detector.kafka.admin() as admin:
         detector.produce(host_records(10, start=300))
         admin.delete_records({partition: 1830})
-        assert "lost offsets 1800 to 1829 to retention" in run_over(detector, [], 1860)
+        run_over(detector, [], 1860)
+        assert "lost offsets 1800 to 1829 to retention" in caplog.text
         assert statuses(detector, 1830) == all_ok
 
         detector.produce(host_records(10, start=310))
         admin.alter_group_offsets(detector.group, {partition: OffsetAndMetadata(1908, "", -1)})
-        assert "moves from offset 1860 to 1908" in run_over(detector, [], 1920)
+        run_over(detector, [], 1920)
+        assert "moves from offset 1860 to 1908" in caplog.text
         assert len(detector.results()) == 1800 + 30 + 12
 
         admin.delete_topics([detector.topic])
         wait_until(lambda: not admin.create_topics([detector.topic], raise_errors=False)["topics"][0]["error_code"])
         admin.wait_for_topics([detector.topic])
-    assert "was recreated" in run_over(detector, host_records(400, start=320), 2400)
+    run_over(detector, host_records(400, start=320), 2400)
+    assert "was recreated" in caplog.text
     assert [row["status"] for row in detector.results()[1842:]] == ["ok"] * 2400
 
 
@@ -136,8 +139,7 @@ def test_large_snapshots_are_chunked_and_a_former_owner_cannot_write(deploy):
 def test_a_key_that_moves_to_an_added_partition_warms_again_and_its_incident_resolves(deploy):
     detector = deploy()
     detector.produce(host_records(400, hosts=1, faults=[(0, 380, 400)]))
-    with Webhook() as detector.hook:
-        detector.start()
+    with Webhook() as detector.hook, detector.running():
         detector.hook.wait(1, timeout=120)
         with detector.kafka.admin() as admin:
             admin.create_partitions({detector.topic: 2})
@@ -148,7 +150,7 @@ def test_a_key_that_moves_to_an_added_partition_warms_again_and_its_incident_res
 
 
 def test_a_broker_that_hangs_fails_the_health_check_then_ends_the_process(deploy, broker):
-    detector = deploy({"kafka.give_up_after": 16}, Kafka(broker.address))
+    detector = deploy({"kafka.give_up_after": 7}, Kafka(broker.address))
     member = detector.start().ready()
     broker.process.send_signal(signal.SIGSTOP)
     try:

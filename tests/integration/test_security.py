@@ -3,7 +3,7 @@
 import pytest
 from kafka.admin import ACL, ACLOperation, ACLPermissionType, ACLResourcePatternType, ResourcePattern, ResourceType
 
-from mahalo.kafka import client
+from mahalo.kafka import connection
 from tests.servers import free_port, wait_until
 from tests.servers.kafka import PASSWORD, USER, Kafka
 from tests.servers.service import host_records
@@ -48,7 +48,7 @@ def test_each_way_to_log_in(deploy, broker, way):
     ],
 )
 def test_a_mistake_is_named(deploy, broker, monkeypatch, mistake, message):
-    monkeypatch.setitem(client._SHARED, "bootstrap_timeout_ms", 3000)
+    monkeypatch.setitem(connection._SHARED, "bootstrap_timeout_ms", 1000)
     checked = deploy(mistake(broker), Kafka(broker.address)).command("check")
     assert checked.exit_code in (1, 2)
     assert message in checked.output

@@ -5,7 +5,9 @@ import os
 import re
 import subprocess
 import sys
-from contextlib import suppress
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from urllib.error import HTTPError
 from urllib.request import urlopen
 
@@ -16,7 +18,8 @@ from kafka.errors import RetriableError
 
 from mahalo.cli import main
 from mahalo.config import Config
-from mahalo.kafka import reader
+from mahalo.kafka import reader, service
+from mahalo.observe.monitor import Monitor
 from mahalo.pipeline import Pipeline
 from mahalo.records import results
 from tests.servers import free_port, wait_until
@@ -118,6 +121,18 @@ class Deployment:
         log = self._folder / f"{self.topic}-{len(self.processes)}.log"
         self.processes.append(Process(["-c", self.file, *arguments], environment, log))
         return self.processes[-1]
+
+    @contextmanager
+    def running(self, **options):
+        """The service on a thread, which starts sooner than a process."""
+        config, stop = self.config, threading.Event()
+        with ThreadPoolExecutor() as pool:
+            ended = pool.submit(service.run, config, Monitor(config), stop=stop, **options)
+            try:
+                yield ended
+            finally:
+                stop.set()
+                ended.result()
 
     def command(self, *arguments):
         return CliRunner().invoke(main, [*arguments, "-c", self.file])

@@ -11,6 +11,7 @@ from kafka import KafkaAdminClient, TopicPartition, errors
 from mahalo.config import Config
 from mahalo.errors import ServiceError
 from mahalo.kafka import client, control, reader, store
+from mahalo.kafka.connection import CONNECT_MS
 from mahalo.model.fleet import key_bytes, warmup_records
 from mahalo.notify.receivers import senders
 from mahalo.state.archive import load_reference
@@ -62,7 +63,7 @@ def _missing_permissions(config: Config, cluster: KafkaAdminClient, partition: T
     group, transactional_id = client.group(config), f"{store.topic(config)}-check"  # A member's id would fence it.
     try:
         with client.consumer(config.kafka, group_id=group) as member, client.explained(f"use group {group}"):
-            member.committed(partition, timeout_ms=client.CONNECT_MS)
+            member.committed(partition, timeout_ms=CONNECT_MS)
     except ServiceError as error:
         yield str(error)
     writer = client.producer(config.kafka, transactional_id=transactional_id)

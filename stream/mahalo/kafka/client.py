@@ -1,6 +1,5 @@
 """Clients made from settings, and topics. What goes wrong is raised as a message that names the cause."""
 
-import logging
 import re
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -9,48 +8,20 @@ from difflib import get_close_matches
 from typing import Any
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition, errors
-from kafka.net.compat import KafkaNetClient
 
 from mahalo.config import Config
 from mahalo.config.kafka import KafkaSettings
 from mahalo.errors import ServiceError, UserError
+from mahalo.kafka.connection import CONNECT_MS, Persistent, connect
 
-CONNECT_MS = 8_000
 PATIENCE = 30.0
 """Seconds that a read may go without progress."""
 
 Offsets = dict[TopicPartition, int]
 
-_KINDS = (KafkaConsumer, KafkaProducer, KafkaAdminClient)
-_SHARED = {
-    "client_id": "mahalo",
-    "bootstrap_timeout_ms": CONNECT_MS,
-    "reconnect_backoff_max_ms": 1000,
-    "allow_auto_create_topics": False,
-    "metrics_enabled": False,
-}
-_RESERVED = {
-    *("group_id", "group_instance_id", "enable_auto_commit", "auto_offset_reset", "isolation_level"),
-    *("transactional_id", "enable_idempotence", "acks"),
-    *("key_serializer", "value_serializer", "key_deserializer", "value_deserializer"),
-}
-
 
 class Denied(ServiceError):
     """A permission is missing, so trying again will not help."""
-
-
-class _Connections(KafkaNetClient):  # type: ignore[misc]
-    """When `await_ready` raises, a producer drops the transaction's request and waits for its answer for ever.
-
-    When it returns False, the request is tried again.
-    """
-
-    def await_ready(self, node_id: object, timeout_ms: int = 30_000) -> bool:
-        try:
-            return bool(super().await_ready(node_id, timeout_ms))
-        except errors.KafkaConnectionError:
-            return False
 
 
 def group(config: Config) -> str:
@@ -76,16 +47,16 @@ def source(partition: TopicPartition) -> str:
 def consumer(settings: KafkaSettings, **defaults: Any) -> KafkaConsumer:
     """A consumer of committed records that commits nothing by itself. It has no group unless `group_id` is given."""
     own = {"enable_auto_commit": False, "auto_offset_reset": "earliest", "isolation_level": "read_committed"}
-    return _connect(KafkaConsumer, settings, own | {"max_poll_records": 10_000} | defaults)
+    return connect(KafkaConsumer, settings, own | {"max_poll_records": 10_000} | defaults)
 
 
 def producer(settings: KafkaSettings, **defaults: Any) -> KafkaProducer:
-    own = {"batch_size": 1 << 18, "max_block_ms": 30_000, "kafka_client": _Connections}
-    return _connect(KafkaProducer, settings, own | defaults)
+    own = {"batch_size": 1 << 18, "max_block_ms": 30_000, "kafka_client": Persistent}
+    return connect(KafkaProducer, settings, own | defaults)
 
 
 def admin(settings: KafkaSettings) -> KafkaAdminClient:
-    return _connect(KafkaAdminClient, settings, {"request_timeout_ms": 10_000})
+    return connect(KafkaAdminClient, settings, {"request_timeout_ms": 10_000})
 
 
 @contextmanager
@@ -131,7 +102,8 @@ def publisher(config: Config) -> Iterator[Callable[[str, bytes, bytes], None] | 
         return
     for topic in topics:
         ensure_topic(config.kafka, topic)
-    sender = producer(config.kafka, request_timeout_ms=10_000, delivery_timeout_ms=15_000, max_block_ms=10_000)
+    timeouts = {"request_timeout_ms": 10_000, "delivery_timeout_ms": 15_000, "max_block_ms": 10_000}
+    sender = producer(config.kafka, enable_idempotence=False, **timeouts)  # With it, one refusal would be final.
 
     def publish(topic: str, key: bytes, value: bytes) -> None:
         with explained(f"write to topic {topic}"):
@@ -184,67 +156,3 @@ def _partition_count(cluster: KafkaAdminClient, topic: str) -> int:
     if problem not in (errors.NoError, errors.UnknownTopicOrPartitionError):
         raise problem(topic)
     return len(description["partitions"])
-
-
-def _connect(kind: Any, settings: KafkaSettings, defaults: dict[str, Any]) -> Any:
-    chosen = _SHARED | defaults | _connection(settings) | settings.client
-    with _complaints() as complaints:
-        try:
-            return kind(**{name: value for name, value in chosen.items() if name in kind.DEFAULT_CONFIG})
-        except (errors.KafkaConfigurationError, ValueError, TypeError) as error:
-            raise UserError(f"the Kafka settings are wrong: {error}") from error
-        except (errors.KafkaError, OSError) as error:
-            raise ServiceError(_diagnosis(settings, [*complaints, str(error)])) from error
-
-
-def _connection(settings: KafkaSettings) -> dict[str, Any]:
-    if not settings.brokers:
-        raise UserError("no brokers are set: pass --brokers, or set kafka.brokers")
-    known = {name for kind in _KINDS for name in kind.DEFAULT_CONFIG}
-    for name in settings.client:
-        if name in _RESERVED:
-            raise UserError(f"kafka.client.{name} cannot be set: Mahalo's guarantees depend on it")
-        if name not in known:
-            hint = "".join(f"; did you mean {near}?" for near in get_close_matches(name, known, 1))
-            raise UserError(f"kafka.client.{name} is not a kafka-python setting{hint}")
-    files = {"ssl_cafile": settings.ca_file, "ssl_certfile": settings.cert_file, "ssl_keyfile": settings.key_file}
-    if missing := [path for path in files.values() if path and not path.is_file()]:
-        raise UserError(f"{missing[0]} does not exist")
-    return {name: path and str(path) for name, path in files.items()} | {
-        "bootstrap_servers": settings.brokers,
-        "security_protocol": settings.security_protocol,
-        "sasl_mechanism": settings.sasl_mechanism if "SASL" in settings.security_protocol else None,
-        "sasl_plain_username": settings.username,
-        "sasl_plain_password": settings.password and settings.password.get_secret_value(),
-    }
-
-
-@contextmanager
-def _complaints() -> Iterator[list[str]]:
-    """The client retries whatever fails and raises a bare timeout. Only its log has the causes."""
-    log, complaints = logging.getLogger("kafka.net.manager"), list[str]()
-
-    def note(record: logging.LogRecord) -> bool:
-        complaints.extend(str(part) for part in record.args or () if isinstance(part, Exception))
-        return logging.getLogger("kafka").isEnabledFor(record.levelno)
-
-    log.setLevel(logging.INFO)
-    log.addFilter(note)
-    try:
-        yield complaints
-    finally:
-        log.removeFilter(note)
-        log.setLevel(logging.NOTSET)
-
-
-def _diagnosis(settings: KafkaSettings, causes: list[str]) -> str:
-    brokers, protocol = ", ".join(settings.brokers), settings.security_protocol
-    for cause in causes:
-        if "Sasl" in cause:
-            return f"{brokers} refused the login of {settings.username}: check password and sasl_mechanism ({cause})"
-        if "SSL" in cause:
-            return f"TLS with {brokers} failed: check security_protocol, ca_file, cert_file and key_file ({cause})"
-    if "disconnected" in causes[0] or "reset" in causes[0]:
-        suspects = ", the password" * ("SASL" in protocol) + ", cert_file" * ("SSL" in protocol)
-        return f"{brokers} hung up: check security_protocol {protocol}{suspects} ({causes[0]})"
-    return f"cannot reach Kafka at {brokers} with security_protocol {protocol} ({causes[0]})"

@@ -6,7 +6,7 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from kafka import TopicPartition, errors
 
@@ -23,13 +23,29 @@ MAX_KEY_BYTES, MAX_VALUE_BYTES = 10_000, 1_000_000
 """What a dead letter keeps of a message, so that a broker with the default limit takes it."""
 
 
+class _Letter(NamedTuple):
+    """The acknowledgement of a dead letter. One that can never be written must not hold up its partition."""
+
+    future: Any
+
+    def get(self, timeout: float | None = None) -> None:
+        try:
+            self.future.get(timeout)
+        except errors.MessageSizeTooLargeError:
+            log.error("a dead letter is too large for its topic and was left out")
+
+
 class Outputs:
     """An output's partition follows the input's, so that each key's results stay in order."""
 
     def __init__(self, settings: KafkaSettings, partitions: int) -> None:
         self._results, self._dead = settings.results_topic, settings.dead_letter_topic
         self._counts = {t: client.ensure_topic(settings, t, partitions) for t in (self._results, self._dead) if t}
-        self._producer: Any = client.producer(settings, linger_ms=2) if self._counts else None
+        # An idempotent producer fails for good once a message is refused, so dead letters have a plain one.
+        self._producers = {
+            topic: client.producer(settings, linger_ms=2, enable_idempotence=topic == self._results)
+            for topic in self._counts
+        }
         self._unlogged: Counter[str] = Counter()
         self._logged: dict[str, float] = {}
 
@@ -42,7 +58,7 @@ class Outputs:
         if topic := self._results:
             from mahalo.records.results import messages as result_messages  # Polars is large, and only this needs it.
 
-            send, number = self._producer.send, partition.partition % self._counts[topic]
+            send, number = self._producers[topic].send, partition.partition % self._counts[topic]
             names = [name.encode() or None for name in batch.keys.names]
             values = result_messages(batch, outcome.result, outcome.source)
             for code, value in zip(batch.keys.codes.tolist(), values, strict=True):
@@ -55,8 +71,8 @@ class Outputs:
                 sent.append(self._bury(topic, message, reject))
 
     def close(self) -> None:
-        if self._producer:
-            client.close(self._producer)
+        for producer in self._producers.values():
+            client.close(producer)
 
     def _bury(self, topic: str, message: Any, reject: Reject) -> Any:
         key, value = message.key and message.key[:MAX_KEY_BYTES], message.value and message.value[:MAX_VALUE_BYTES]
@@ -69,7 +85,7 @@ class Outputs:
             (name, data) for name, data in message.headers[:20] if data is not None and len(data) + len(name) < 1000
         ]
         key = b"" if key is None and value is None else key  # The client will not send a message without either.
-        return self._producer.send(topic, value, key, headers, message.partition % self._counts[topic])
+        return _Letter(self._producers[topic].send(topic, value, key, headers, message.partition % self._counts[topic]))
 
     def _log(self, position: str, reject: Reject) -> None:
         now = time.monotonic()
@@ -85,8 +101,5 @@ def acknowledged(sent: Iterable[Any]) -> None:
     """Wait until the broker has all these messages."""
     with client.explained("write results or dead letters"):
         for future in sent:
-            try:
-                if not future.succeeded():
-                    future.get()
-            except errors.MessageSizeTooLargeError:
-                log.error("a dead letter or result is too large for its topic and was left out")
+            if type(future) is _Letter or not future.succeeded():  # Far quicker than `get`.
+                future.get()
