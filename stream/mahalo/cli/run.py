@@ -15,7 +15,6 @@ if TYPE_CHECKING:
 @click.option("--relearn", is_flag=True, help="Discard stored state that is damaged or does not fit the config.")
 def run(config: "Config", relearn: bool) -> None:
     """Watch a Kafka topic: score its records, serve metrics and send alerts."""
-    import gc
     import logging
     import signal
     import threading
@@ -32,9 +31,22 @@ def run(config: "Config", relearn: bool) -> None:
 
     for number in signal.SIGTERM, signal.SIGINT:
         signal.signal(number, ask_to_stop)
-    # A poll makes thousands of short-lived objects. By default, each few hundred would start a collection.
-    gc.freeze()
-    gc.set_threshold(50_000)
+    _tune_memory()
     with serve(monitor) as url:
         logging.getLogger(__name__).info("status page and /metrics at %s", url)
         service.run(config, monitor, stop=stop, relearn=relearn)
+
+
+def _tune_memory() -> None:
+    import ctypes
+    import gc
+    import platform
+
+    # A poll makes thousands of short-lived objects. By default, each few hundred would start a collection.
+    gc.freeze()
+    gc.set_threshold(50_000)
+    # And glibc would hand each poll's buffers back to the kernel, only to fault them in again for the next.
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, top_pad, mmap_threshold = -1, -2, -3
+        for setting, megabytes in (trim_threshold, 128), (top_pad, 64), (mmap_threshold, 32):
+            ctypes.CDLL(None).mallopt(setting, megabytes << 20)
