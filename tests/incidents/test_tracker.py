@@ -98,6 +98,12 @@ def test_ids_differ_between_keys_and_within_one_message():
     assert len({each.id for each in incidents}) == 4
 
 
+def test_in_a_storm_only_the_most_urgent_need_be_brought_up_to_date():
+    tracker = Tracker(Config(), "s")
+    tracker.update(*scripted([EXTREME] * 5 + [EXTREME + 1], keys="abcacb"))
+    assert [(each.key, each.alarms) for each in tracker.open(fresh=1)] == [("a", 1), ("b", 2), ("c", 1)]
+
+
 @pytest.mark.parametrize("reason", ["accepted", "reset", "expired"])
 def test_closing_resolves_and_forgets(reason):
     tracker = Tracker(Config(), "s")

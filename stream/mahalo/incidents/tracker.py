@@ -69,9 +69,13 @@ class Tracker:
         self.restore(key, None)
         return closed
 
-    def open(self) -> list[Incident]:
-        """The open incidents, with their counts up to date."""
-        return [incident.changed(**_progress(self._episode(key))) for key, incident in self._open.items()]
+    def open(self, fresh: int | None = None) -> list[Incident]:
+        """The open incidents, with their counts up to date: all of them, or only the `fresh` most urgent."""
+        incidents, keys = dict(self._open), list(self._open)
+        held = self._episodes.table[self._episodes.find(keys)]
+        for index in np.lexsort((-held["peak"], -held["level"], held["muted"]))[:fresh].tolist():
+            incidents[keys[index]] = incidents[keys[index]].changed(**_progress(held[index]))
+        return list(incidents.values())
 
     def export(self, key: str) -> dict[str, Any] | None:
         """All that is known of the key, as JSON data; None for a quiet key."""

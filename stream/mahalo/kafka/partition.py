@@ -18,7 +18,7 @@ from mahalo.kafka.outputs import Outputs
 from mahalo.kafka.recovery import MARKS, OUTBOX, Recovery
 from mahalo.kafka.whereabouts import Whereabouts
 from mahalo.notify.notifier import Notifier
-from mahalo.observe.monitor import Report
+from mahalo.observe.monitor import NAMED_INCIDENTS, Report
 from mahalo.pipeline import ENDINGS, Action, Outcome, Sink
 from mahalo.records.batch import NO_KEY, Batch, Names
 
@@ -91,7 +91,7 @@ class Partition:
 
     def report(self) -> Report:
         pipeline, silent = self.journal.pipeline, self._shared.notifier.silent(self.source)
-        incidents = pipeline.tracker.open() + silent
+        incidents = pipeline.tracker.open(NAMED_INCIDENTS) + silent
         return Report(pipeline.models.census(), incidents, len(silent), self.lag, self.committer.stored_until())
 
     def close(self) -> None:

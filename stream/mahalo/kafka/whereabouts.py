@@ -1,6 +1,7 @@
 """Notices keys that move to another partition, and keys that are spread over several."""
 
 import logging
+import time
 from collections.abc import Mapping
 
 import numpy as np
@@ -14,6 +15,8 @@ from mahalo.state.roster import Roster, last_by_key
 log = logging.getLogger(__name__)
 
 KEYS_PER_NOTE = 500
+NOTICE = 30.0
+"""Added partitions can send a key back to a former one. They are noticed within this many seconds."""
 
 
 class Whereabouts:
@@ -25,6 +28,8 @@ class Whereabouts:
         self._last: dict[str, float] = {}
         self._unannounced: set[str] = set()
         self._gone: dict[str, int] = {}
+        self._returned: tuple[float, str, int] | None = None
+        """When a key that had gone came back, which one, and from where."""
         self._reported = False
 
     def __call__(self, outcome: Outcome) -> None:
@@ -38,8 +43,10 @@ class Whereabouts:
             new = seen.keys() - self._first.keys()
             self._first.update({key: earliest[key] for key in new})
             self._unannounced |= new
-        if self._gone and not self._reported and (back := next(filter(self._gone.__contains__, seen), None)):
-            self._report(back, self._gone[back])
+        if self._gone and not self._returned and (back := next(filter(self._gone.__contains__, seen), None)):
+            self._returned = time.monotonic(), back, self._gone[back]
+        if self._returned and time.monotonic() > self._returned[0] + NOTICE:
+            self._report(*self._returned[1:])
 
     def announcements(self, roster: Roster) -> list[Arrivals]:
         """Tell the other partitions of the keys that have appeared here, but not of a flood of one-off keys."""
@@ -70,6 +77,7 @@ class Whereabouts:
     def repartitioned(self) -> None:
         """Any key may now move, or come back: announce each again with its next record."""
         self._first, self._gone = {key: self._first[key] for key in self._unannounced}, {}
+        self._returned = None
 
     def _report(self, key: str, other: int) -> None:
         if not self._reported:

@@ -62,7 +62,10 @@ class Decoder:
 
         Raises `ServiceError` while the Schema Registry cannot be asked. The call can then be repeated.
         """
-        keys = None if self._settings.key else texts(list(map(attrgetter("key"), messages)))
+        keys = None
+        if not self._settings.key:
+            raw = Names.of(list(map(attrgetter("key"), messages)))
+            keys = texts(raw.names).take(raw.codes)  # Each distinct key is spelled once.
         stamps = np.array(list(map(attrgetter("timestamp"), messages)), np.float64)
         offsets = np.fromiter(map(attrgetter("offset"), messages), np.int64, len(messages))
         values = list(map(attrgetter("value"), messages))
