@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 from pydantic import ValidationError
 
 from mahalo.config import Config
-from mahalo.config.loading import describe
 from mahalo.config.input import InputSettings
+from mahalo.config.loading import describe
 from mahalo.config.model import AlarmSettings, ModelSettings
 from mahalo.errors import UserError
 from mahalo.model.baseline import Baseline

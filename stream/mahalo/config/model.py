@@ -41,7 +41,7 @@ class ModelSettings(Section):
     """Learn a daily, or a daily and weekly, pattern on event time and judge what it leaves."""
     timezone: str = "UTC"
     """The IANA time zone whose clock the season follows."""
-    adopt_after: Annotated[int, Field(ge=10)] | Annotated[Duration, Field(gt=0)] = 1000
+    adopt_after: Annotated[int, Field(ge=10)] | Annotated[Duration, Field(gt=0)] = 1500
     """How long a change must last to become the new normal: a number of records, or a duration such as "6h"."""
     reference: Path | None = None
     """A file from `mahalo fit`. New keys start from it and need no warm-up."""

@@ -3,7 +3,13 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from mahalo.arrays import Floats
+from mahalo.model.blocks import Block
+from mahalo.model.features import natural
+from mahalo.model.rules import Rules
+from mahalo.model.state import CENTRE, PRECISION, SCATTER, WEIGHT, Model
 
 
 class KeyState(NamedTuple):
@@ -55,3 +61,38 @@ class Census(NamedTuple):
     """The mean share of their warm-up that warming keys have done."""
     refreshes: int
     worst_condition: float
+
+
+def describe(blocks: dict[str, Block], rules: Rules) -> Baseline:
+    """A key's baseline, from its models by mode name."""
+    features = tuple(sorted({name for block in blocks.values() for name in block.names}, key=natural))
+    column_of = {name: column for column, name in enumerate(features)}
+    modes = [
+        _mode(name or str(k + 1), block.model, k, [column_of[feature] for feature in block.names], len(features))
+        for name, block in blocks.items()
+        for k in np.flatnonzero(block.model.modes["alive"]).tolist()
+    ]
+    eldest = max((block.head for block in blocks.values()), key=lambda head: float(head["age"]))
+    records = int(sum(block.head["age"] for block in blocks.values()))
+    warmup = int(eldest["warmup"] if eldest["ready"] else records + max(eldest["warmup"] - eldest["age"], 1))
+    frozen, temporal = bool(eldest["frozen"] or rules.frozen), bool(eldest["temporal"])
+    return Baseline(features, records, warmup, frozen, temporal, sorted(modes, key=lambda mode: -mode.weight))
+
+
+def _mode(name: str, model: Model, k: int, columns: list[int], d: int) -> Mode:
+    moments, profile, square = model.moments[k, 0], model.profiles[k], np.ix_(columns, columns)
+    root = np.sqrt(np.maximum(moments[WEIGHT] - 1, 1))
+    upper = np.triu(moments[SCATTER:]) / np.outer(root, root)
+    mean, covariance, whitening = np.zeros(d), np.zeros((d, d)), np.zeros((d, d))
+    mean[columns], covariance[square], whitening[square] = (
+        profile[CENTRE],
+        upper + np.triu(upper, 1).T,
+        model.whitening[k].T,
+    )
+    watched = profile[PRECISION] > 0
+    roots = np.linalg.svd(model.whitening[k, watched] / np.sqrt(profile[PRECISION, watched, None]), compute_uv=False)
+    roots = roots[roots > 1e-9 * roots.max(initial=0)]
+    condition = float(roots[0] / roots[-1]) ** 2 if len(roots) else 1.0
+    return Mode(
+        name, float(moments[WEIGHT].max()), bool(model.modes[k]["adopted"]), mean, covariance, whitening, condition
+    )

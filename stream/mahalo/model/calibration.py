@@ -1,7 +1,7 @@
 """From evidence to a tail probability, by the key's own history.
 
-Evidence is a logarithm of squared distances, so an exponential tail above a high quantile covers Gaussian and
-power-law records alike (peaks over a threshold).
+Evidence is a logarithm of squared distances. Above a high quantile, the knot, its tail is taken to be exponential
+(peaks over a threshold), which is a power law in the distance. A key whose tail is light gets one that falls faster.
 """
 
 import math
@@ -14,16 +14,20 @@ from mahalo.model.state import TAIL_BINS, Model
 BIN_OF_ZERO, BINS_PER_ROOT = 48, 16
 MAX_SCORE = 300.0
 LOG10_E = math.log10(math.e)
+EXCEEDANCES = 20
+"""The fit rests on at least this many independent ones."""
+HEAVIEST, HEAVIEST_TEMPORAL, HEAVY = 0.8, 0.45, 0.5
+"""Mean excesses of a log squared distance. Student's t with 3 degrees of freedom has 2/3."""
 
 
 @inline
 def count(tail: Floats, evidence: float) -> None:
     """Bins are even in the signed square root: fine where most records are, and wide far out."""
     position = BIN_OF_ZERO + BINS_PER_ROOT * math.copysign(math.sqrt(abs(evidence)), evidence)
-    tail[int(min(max(position, 0.0), TAIL_BINS - 1))] += 1
+    tail[int(min(position, TAIL_BINS - 1)) if position > 0 else 0] += 1
 
 
-@kernel
+@inline
 def evidence_at(position: float) -> float:
     root = (position - BIN_OF_ZERO) / BINS_PER_ROOT
     return root * abs(root)
@@ -47,36 +51,28 @@ def upper(tail: Floats, weight: float) -> tuple[float, float]:
 @kernel
 def calibrate(model: Model, rules: Rules) -> None:
     """Fit the tail to the histogram, then let the histogram fade."""
-    head, tail, p = model.head, model.tail, rules.p
-    total = 0.0
+    head, tail, total = model.head, model.tail, 0.0
     for i in range(TAIL_BINS):
         total += tail[i]
-    if total < 20:  # Too little to go by: a standard Gaussian's tail, with little trust in it.
-        head.tail_median, head.tail_knot, head.tail_share, head.tail_excess, head.tail_count = 0.0, 1.3, 0.1, 0.5, 5.0
-        return
-    run = p[29] + 4.0 if head.temporal else 1.0
-    wanted = rules.false_alarm_rate * (1 if rules.quantile else 20)
-    head.tail_share = min(max(wanted, p[69] * run / total), 0.3)
-    head.tail_median = upper(tail, total / 2)[0]
-    head.tail_knot, excess = upper(tail, head.tail_share * total)
-    head.tail_excess = max(excess, 0.02 if rules.quantile else 0.1)
-    if not rules.quantile:
-        shoulder = upper(tail, p[65] * total)[0]
-        slope = p[66] * (shoulder - head.tail_median) / math.log(0.5 / p[65])
-        if head.tail_share < p[65]:
-            head.tail_knot = min(head.tail_knot, shoulder + slope * math.log(p[65] / head.tail_share))
-        k = head.tail_share * total / run
-        head.tail_excess = (k * min(head.tail_excess, max(slope, 0.1)) + p[67] * p[68]) / (k + p[67])
-        head.tail_excess = min(head.tail_excess, p[26] * math.sqrt(head.present / 2))
-    scale = math.sqrt(head.present / 2)
-    head.tail_bend = p[86] * max(1 - head.tail_excess / scale / p[87], 0.0) / scale
-    head.tail_count = p[28] * head.tail_share * total / run + p[70]
-    # A young model changes fast, so what it said earlier soon stops counting.
-    memory = max(rules.decay, 1 - 1 / max(1000.0, 20 / rules.false_alarm_rate))
-    memory = memory if rules.decay < 1 or not rules.window else 1 - 1 / max(rules.window, 20 / rules.false_alarm_rate)
-    kept = memory ** (head.age - head.tail_age) * (head.tail_age / head.age) ** p[21]
+    # Autocorrelated records exceed in runs, so they say less.
+    run, trust = (4 + 0.07 * head.slowness, 20 / (1 + 0.05 * head.slowness)) if head.temporal else (1.0, 20.0)
+    share = min(max(rules.false_alarm_rate * (1 if rules.quantile else 20), EXCEEDANCES * run / (total + 1e-9)), 0.3)
+    scale, independent = math.sqrt(max(head.width, 1.0) / 2), share * total / run
+    head.tail_median, head.tail_knot, excess = 0.0, 0.6, 0.7
+    if total >= EXCEEDANCES:
+        head.tail_median = upper(tail, total / 2)[0]
+        head.tail_knot, excess = upper(tail, share * total)
+    if not rules.quantile:  # Lean a little on a Gaussian's excess, which is about 0.4.
+        excess = (independent * max(excess, 0.1) + 3 * 0.4) / (independent + 3) if total >= EXCEEDANCES else excess
+        excess = min(excess, scale * (HEAVIEST_TEMPORAL if head.temporal else HEAVIEST))
+    head.tail_depth, head.tail_excess, head.tail_trust = -math.log(share), max(excess, 0.02), independent + trust
+    head.tail_bend = 0.7 * max(1 - excess / scale / HEAVY, 1e-9) / scale
+
+    # A young model changes fast, so what it said earlier soon stops counting. The tail needs a long memory even so.
+    memory = max(rules.window or 1 / max(1 - rules.decay, 1e-12), 1000.0, EXCEEDANCES / rules.false_alarm_rate)
+    kept = math.exp((head.tail_age - head.age) / memory) * (head.tail_age / head.age) ** 3 if head.tail_age else 1.0
     for i in range(TAIL_BINS):
-        tail[i] *= kept if head.tail_age else 1.0
+        tail[i] *= kept
     head.tail_age = head.age
 
 
@@ -84,14 +80,13 @@ def calibrate(model: Model, rules: Rules) -> None:
 def surprise(model: Model, evidence: float) -> float:
     """-log10 of the chance of this much evidence in a clean record."""
     head = model.head
-    at_knot = -math.log(head.tail_share)
-    if evidence > head.tail_knot:
+    beyond = evidence - head.tail_knot
+    if beyond > 0:
+        excess = math.expm1(min(head.tail_bend * beyond, 100.0)) * (1 / (head.tail_excess * head.tail_bend) - 1)
         # The mean excess is itself an estimate; averaging over its error gives a Lomax tail.
-        bend = head.tail_bend + 1e-9
-        excess = math.expm1(min(bend * (evidence - head.tail_knot), 100.0)) / bend * (1 / head.tail_excess - bend)
-        nats = at_knot + head.tail_count * math.log1p(excess / head.tail_count)
-        return float(LOG10_E * nats * MAX_SCORE / math.hypot(MAX_SCORE, LOG10_E * (nats - at_knot)))
-    # Below the knot, a parabola through the median that is flat where it reaches zero.
-    root, middle = math.sqrt(at_knot), math.sqrt(math.log(2))
-    root -= (root - middle) * (head.tail_knot - evidence) / max(head.tail_knot - head.tail_median, 1e-3)
-    return float(LOG10_E * max(root, 0.0) ** 2 + 1e-9 * math.exp(evidence - head.tail_knot))
+        score = LOG10_E * head.tail_trust * math.log1p(excess / head.tail_trust)
+        return float(LOG10_E * head.tail_depth + score * MAX_SCORE / math.hypot(MAX_SCORE, score))
+    # Below the knot, a Gaussian's shape through the median. The last term keeps the lowest scores in order.
+    root = math.sqrt(head.tail_depth)
+    root += (root - math.sqrt(math.log(2))) * beyond / max(head.tail_knot - head.tail_median, 1e-3)
+    return float(LOG10_E * max(root, 0.0) * max(root, 0.0) + 1e-9 * beyond / (1 - beyond) + 1e-9)

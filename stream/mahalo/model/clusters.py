@@ -7,11 +7,13 @@ import numpy as np
 from mahalo.arrays import Floats, Ints
 from mahalo.model.jit import INCREASING, fortran, kernel
 
-MIN_ROWS, MIN_SHARE, EDGE = 10, 0.15, 12
+MIN_ROWS, MIN_SHARE = 10, 0.15
+EDGE = 12
+"""The distinct values on each side of a gap that make up its edge."""
 GAP = 2.0
 """Two groups are apart if the gap between them is this many times the width of their facing edges."""
 OUTLYING = 8.0
-"""In standard deviations, judged by the interquartile range."""
+"""In standard deviations, judged by the spread between the outer deciles."""
 
 
 @kernel
@@ -85,11 +87,14 @@ def project(z: Floats) -> Floats:
 
 
 @kernel
-def split(columns: Floats, groups: Ints, group: int, new: int, least: int, gap: float, crossings: int) -> bool:
-    """Cut a group in two at its clearest gap, along a feature or the principal axis, if it has one."""
+def split(columns: Floats, groups: Ints, group: int, new: int, least: int, crossings: int) -> bool:
+    """Cut a group in two at its clearest gap, along a feature or the principal axis, if it has one.
+
+    The records, in order, must cross that gap at least `crossings` times.
+    """
     z = standardise(columns, groups, group)
     position = project(z)
-    best, cut, along = gap, 0.0, -1
+    best, cut, along = GAP, 0.0, -1
     for j in range(len(columns) + 1):
         clarity, where = widest_gap(ordered(columns[j] if j < len(columns) else position, groups, group), least)
         if clarity > best:
@@ -111,14 +116,14 @@ def split(columns: Floats, groups: Ints, group: int, new: int, least: int, gap: 
 
 
 @kernel
-def cluster(columns: Floats, groups: Ints, most: int, gap: float, crossings: int) -> int:
+def cluster(columns: Floats, groups: Ints, most: int, crossings: int) -> int:
     """Divide group 0 of the (d, n) columns into at most `most` groups, blanking outliers. Returns how many."""
     members = 0
     for group in groups:
         members += group == 0
     least, found, group = max(MIN_ROWS, int(MIN_SHARE * members)), 1, 0
     while group < found < most:
-        if split(columns, groups, group, found, least, gap, crossings):
+        if split(columns, groups, group, found, least, crossings):
             found += 1
         else:
             group += 1

@@ -1,45 +1,57 @@
-"""What a key may learn: not an outage, but in time a lasting change."""
+"""What a key may learn: not an outage, but in time a lasting change.
+
+Scores here are on the calibrated scale, whatever threshold alarms use.
+"""
 
 import math
 
 from mahalo.model.calibration import count
 from mahalo.model.jit import inline
-from mahalo.model.modes import disown
 from mahalo.model.rules import Rules
-from mahalo.model.state import EXCURSION_ROWS, TAIL_BINS, UNEXPLAINED, Model
+from mahalo.model.state import EXCURSION_ROWS, TAIL_BINS, Model
+
+STRANGE = 3.0
+CLOSES_AT, MOST_PRESSURE = 3.0, 10.0
+PATIENCE = 200
+"""Records in a row that are odd but not strange, after which they are learned."""
+BEYOND = 1.6
+"""Evidence this many decades rarer than an alarm is a fault, and no part of the key's tail."""
+LEAK = 0.15
 
 
 @inline
-def press(model: Model, rules: Rules, score: float) -> bool:
-    """Add a score to a bounded CUSUM. Returns whether the gate is closed."""
-    head, p = model.head, rules.p
-    slack = p[13] + p[74] * min(math.log10(max(head.age / 500, 1.0)), 1.5) if head.temporal else p[75]
-    head.pressure = min(max(head.pressure + min(score, p[14]) - slack, 0.0), p[16])
-    return bool(head.pressure > p[15])
+def press(model: Model, score: float) -> None:
+    """Add a score to a bounded CUSUM, which closes the gate. One record alone does not."""
+    head, slack = model.head, 1.2
+    if head.temporal:  # A young key is easily led astray. An old or slow one has long, harmless excursions.
+        slack = 0.75 + 0.7 * math.log10(min(max(head.age / 500, 1.0), 30.0)) + 0.005 * min(head.slowness, 100.0)
+    head.pressure = min(max(head.pressure + min(score - slack, CLOSES_AT), 0.0), MOST_PRESSURE)
+    head.calm = head.calm + 1 if score < STRANGE and head.pressure > 0 else 0
+    head.closed = head.pressure > CLOSES_AT and head.calm < PATIENCE
 
 
 @inline
 def note_evidence(model: Model, rules: Rules, evidence: float, score: float) -> None:
     """Hold evidence back until its excursion ends. A short one is the key's own tail; a long one is an outage."""
-    head, p = model.head, rules.p
+    head, held = model.head, model.tail[TAIL_BINS:]
     if head.excursion < EXCURSION_ROWS:
-        model.tail[TAIL_BINS + int(head.excursion)] = evidence if score < p[18] or rules.quantile else math.nan
+        fault = score > STRANGE + BEYOND and score > BEYOND - math.log10(rules.false_alarm_rate) and not rules.quantile
+        held[int(head.excursion)] = math.nan if fault else evidence
     head.excursion += 1
-    if head.pressure == 0:
-        if head.excursion <= (p[17] if head.temporal else p[89]):
-            for held in model.tail[TAIL_BINS : TAIL_BINS + int(head.excursion)]:
-                if held == held:
-                    count(model.tail, held)
+    if head.pressure == 0 or head.calm >= PATIENCE:
+        if head.excursion <= max(EXCURSION_ROWS if head.temporal else 16, head.calm + 1):
+            for i in range(int(min(head.excursion, EXCURSION_ROWS))):
+                if held[i] == held[i]:
+                    count(model.tail, held[i])
         head.excursion = 0
 
 
 @inline
-def tally(model: Model, rules: Rules, strange: bool, elapsed: float) -> None:
-    """Count towards adoption. Ordinary records count back, so rare outages never add up, but frequent modes do."""
-    head = model.head
-    if strange:
-        head.strange += elapsed
-    elif head.strange > 0:
-        head.strange = max(head.strange - rules.p[20] * elapsed, 0.0)
-        if head.strange == 0:
-            disown(model, UNEXPLAINED)
+def tally(model: Model, strange: bool, elapsed: float) -> bool:
+    """Count towards adoption. Ordinary records count back, so rare outages never add up, but frequent modes do.
+
+    Returns whether the count has just run out.
+    """
+    head, before = model.head, model.head.strange
+    head.strange = max(before + (elapsed if strange else -LEAK * elapsed), 0.0)
+    return bool(before > 0 and head.strange == 0)

@@ -3,16 +3,17 @@
 import math
 from typing import NamedTuple
 
-from numpy import uint8
+import numpy as np
 from numpy.typing import NDArray
 
 from mahalo.arrays import Flags, Floats, Ints
 from mahalo.model.jit import inline
+from mahalo.model.result import WARMING
 from mahalo.model.state import COUNT, COUNT_TIME, ID, IS_COUNTER, LAST_SEEN, Model
 
 MAX_VALUE = 1e60
 """Fourth powers of values up to this size stay finite."""
-USABLE, EMPTY, OUT_OF_RANGE = range(3)
+USABLE, EMPTY, OUT_OF_RANGE, NO_TIME, REFUSED = range(5)
 LEARN, EXPLAIN, RESUMED = 1, 2, 4
 
 
@@ -24,14 +25,14 @@ class Input(NamedTuple):
     """The column that holds each of `ids`."""
     times: Floats
     local_times: Floats
-    marks: NDArray[uint8]
+    marks: NDArray[np.uint8]
     """Bits for each row: it may be learned, it is to be explained, the key's previous record was in another mode."""
     limits: Floats
-    """The squared distance that alarms, by degrees of freedom. Empty if the calibrated score decides."""
+    """The score that alarms; or, if there are several, the squared distance that does, by degrees of freedom."""
 
 
 class Output(NamedTuple):
-    status: NDArray[uint8]
+    status: NDArray[np.uint8]
     distance: Floats
     score: Floats
     freedom: Floats
@@ -41,6 +42,11 @@ class Output(NamedTuple):
     explained: Flags
     evidence: Floats
     """(6, n, d), in the order of `Evidence`."""
+
+    @classmethod
+    def blank(cls, n: int, d: int) -> "Output":
+        numbers, flags = np.full((3, n), np.nan), np.zeros((4, n), bool)
+        return cls._make([np.full(n, WARMING, np.uint8), *numbers, *flags, np.empty((6, n, d))])
 
 
 @inline
@@ -78,12 +84,15 @@ def has_any(row: Floats, columns: Ints) -> bool:
 
 
 @inline
-def gather(model: Model, row: Floats, own: Ints, record: Floats, number: float) -> None:
-    last_seen = model.features[LAST_SEEN]
+def gather(model: Model, row: Floats, own: Ints, record: Floats, number: float) -> int:
+    """Copy the model's features out of a row. Returns how many are present."""
+    last_seen, present = model.features[LAST_SEEN], 0
     for j in range(len(record)):
         record[j] = row[own[j]] if own[j] >= 0 else math.nan
     for j in range(len(record)):
         last_seen[j] = number if record[j] == record[j] else last_seen[j]
+        present += record[j] == record[j]
+    return present
 
 
 @inline
@@ -97,14 +106,16 @@ def normalise(record: Floats) -> None:
 
 
 @inline
-def to_rates(model: Model, record: Floats, time: float, resumed: bool) -> None:
-    """A counter's rate is missing after a reset, and for a late or repeated time, which leaves the counter as it was."""
-    last, last_time = model.features[COUNT], model.features[COUNT_TIME]
+def to_rates(model: Model, record: Floats, time: float, resumed: bool) -> int:
+    """Returns how many rates are missing: after a reset, and for a late or repeated record."""
+    last, last_time, lost = model.features[COUNT], model.features[COUNT_TIME], 0
     for j in range(len(record)):
         if model.features[IS_COUNTER, j] and record[j] == record[j]:
             count, elapsed = record[j], time - last_time[j]
             rate = (count - last[j]) / elapsed
             record[j] = rate if elapsed > 0 and 0 <= rate <= MAX_VALUE and not resumed else math.nan
+            lost += record[j] != record[j]
             # A count that rose while time went back means that the earlier time was wrong.
             if not (elapsed <= 0 and count <= last[j]):
                 last[j], last_time[j] = count, time
+    return lost

@@ -4,132 +4,122 @@ import numpy as np
 from numba import carray
 
 from mahalo.arrays import Floats, Ints
-from mahalo.model import intake
+from mahalo.model import intake, state
+from mahalo.model.distance import Work, whiten_records
 from mahalo.model.intake import RESUMED, USABLE, Input, Output
-from mahalo.model.jit import LEFT, LOWER, PLAIN, entry, fortran, inline, pointer, viewer
-from mahalo.model.review import review
+from mahalo.model.jit import entry, inline, pointer, viewer
+from mahalo.model.review import DONE, NEEDS_FEATURES, review
 from mahalo.model.rules import Rules
 from mahalo.model.season import leave_knot, remove_season
-from mahalo.model.state import MAX_MODES, Model, at
-from mahalo.model.step import Block, residual_from, step
+from mahalo.model.state import MAX_MODES, Model
+from mahalo.model.step import step
 
-DONE, NEEDS_FEATURES, NEEDS_MODES = range(3)
-
-
-def block_rows(d: int) -> int:
-    return min(max(d, 128), 256)
+BLOCK_ROWS = 128
+START, END, NEED = range(3)
+"""Columns of `spans`: the part of `order` that a model has yet to take, and what it needs first."""
 
 
 def scratch_size(d: int) -> int:
-    return ((3 + MAX_MODES) * block_rows(d) + 5 + MAX_MODES + d) * d
-
-
-_block_rows = inline(block_rows)
+    return ((3 + MAX_MODES) * BLOCK_ROWS + 5 + MAX_MODES + d) * d + BLOCK_ROWS
 
 
 @viewer
-def carve(scratch: Floats, d: int) -> Block:
-    n = _block_rows(d)
-    matrices = carray(pointer(scratch.ctypes.data), (3 + MAX_MODES, n, d), np.float64)
-    vectors = carray(pointer(scratch[matrices.size :].ctypes.data), (4 + MAX_MODES, d), np.float64)
-    own = carray(pointer(vectors[2].ctypes.data), (2, d), np.int64)
-    gram = scratch[matrices.size + vectors.size :]
-    return Block(
-        matrices[0], matrices[1], matrices[2], matrices[3:], vectors[0], vectors[1], vectors[4:], gram, own[0], own[1]
+def carve(scratch: Floats, d: int) -> Work:
+    blocks = carray(pointer(scratch.ctypes.data), (3 + MAX_MODES, BLOCK_ROWS, d), np.float64)
+    vectors = carray(pointer(scratch[blocks.size :].ctypes.data), (2 + MAX_MODES, d), np.float64)
+    rest = scratch[blocks.size + vectors.size :]
+    counts = carray(pointer(rest.ctypes.data), 2 * d + BLOCK_ROWS, np.int64)
+    own, absent, present, gram = counts[:d], counts[d : 2 * d], counts[2 * d :], rest[len(counts) :]
+    return Work(
+        blocks[0], blocks[1], blocks[2], blocks[3:], present, own, vectors[0], vectors[1], absent, vectors[2:], gram
     )
 
 
 @inline
 def phase_of(rules: Rules, batch: Input, row: int) -> float:
     """Where in the season a record is, in knots."""
-    return float(batch.local_times[row] / rules.period * rules.knots % rules.knots) if rules.period else 0.0
+    if not rules.period:
+        return 0.0
+    return float(min(batch.local_times[row] % rules.period / rules.period * rules.knots, rules.knots - 1e-9))
 
 
 @inline
-def fill(model: Model, rules: Rules, block: Block, batch: Input, rows: Ints, foreign: Ints) -> int:
+def fill(model: Model, rules: Rules, work: Work, batch: Input, rows: Ints, foreign: Ints) -> int:
     """Take in records until one has a new feature or lies at another knot of the season. Returns how many."""
     head = model.head
     for i in range(len(rows)):
-        row, record, phase = rows[i], block.records[i], phase_of(rules, batch, rows[i])
-        if intake.has_any(batch.values[row], foreign):
+        row, record, phase = rows[i], work.records[i], phase_of(rules, batch, rows[i])
+        if intake.has_any(batch.values[row], foreign) or (i and int(phase) != head.visit_knot):
             return i
         if int(phase) != head.visit_knot:
-            if i:
-                return i
             leave_knot(model)
             head.visit_knot = int(phase)
-        intake.gather(model, batch.values[row], block.own, record, head.records + i)
+        work.present[i] = intake.gather(model, batch.values[row], work.own, record, head.records + i)
         if head.counters:
             time = batch.times[row] if batch.times[row] == batch.times[row] else head.records + i
-            intake.to_rates(model, record, time, batch.marks[row] & RESUMED > 0)
+            work.present[i] -= intake.to_rates(model, record, time, batch.marks[row] & RESUMED > 0)
         if rules.normalize:
             intake.normalise(record)
         if rules.period:
-            remove_season(model, phase, record, block.offsets[i], block.slack[i])
-        else:
-            for j in range(len(record)):
-                block.offsets[i, j] = 0.0
+            remove_season(model, phase, record, work.offsets[i], work.slack[i])
     return len(rows)
 
 
-@inline
-def whiten(model: Model, rules: Rules, block: Block, n: int) -> None:
-    d = block.records.shape[1]
-    for k in range(len(model.modes)):
-        if model.modes[k].alive:
-            for i in range(n):
-                residual_from(model, rules, k, block, i, block.white[k, i], 0.0)
-            fortran("dtrmm", (LEFT, LOWER, PLAIN, PLAIN, d, n, 1.0, model.whitening[k], d, block.white[k], d))
-
-
 @entry
-def group(values: Floats, codes: Ints, verdicts: Ints, spans: Ints, order: Ints) -> None:
-    """Sort the usable rows by code, keeping their order: code c has `order[spans[c, 0] : spans[c, 1]]`."""
+def group(values: Floats, codes: Ints, verdicts: Ints, spans: Ints, order: Ints) -> int:
+    """Give each row that has none a verdict, and sort the usable ones by code into `order`. Returns how many."""
+    for code in range(len(spans)):
+        spans[code, END] = 0
     for row in range(len(values)):
         verdicts[row] = verdicts[row] or intake.screen(values[row])
-        spans[codes[row], 1] += verdicts[row] == USABLE
+        spans[codes[row], END] += verdicts[row] == USABLE
     start = 0
     for code in range(len(spans)):
-        spans[code, 0], spans[code, 1], start = start, start, start + spans[code, 1]
+        spans[code, START], spans[code, END], start = start, start, start + spans[code, END]
     for row in range(len(values)):
         if verdicts[row] == USABLE:
-            order[spans[codes[row], 1]] = row
-            spans[codes[row], 1] += 1
+            order[spans[codes[row], END]] = row
+            spans[codes[row], END] += 1
+    return start
 
 
 @entry
 def advance(
-    locations: Ints, places: Ints, spans: Ints, order: Ints, rules: Rules, batch: Input, out: Output, scratch: Floats
+    locations: Ints,
+    places: Ints,
+    spans: Ints,
+    order: Ints,
+    rules: Rules,
+    batch: Input,
+    out: Output,
+    scratch: Floats,
+    reviewing: bool,
 ) -> int:
-    """Work through each model's span of rows, as far as it can go without more memory.
-
-    `spans[c, 2]` then says what it needs. Returns how many models are waiting.
-    """
+    """Work through each model's span of rows, as far as it can go without more memory. Returns how many must wait."""
     waiting, foreign = 0, np.empty(len(batch.ids), np.int64)
     for code in range(len(places)):
-        span = spans[code]
-        span[2] = NEEDS_FEATURES if places[code] < 0 and span[0] < span[1] else DONE
-        if places[code] >= 0 and span[0] < span[1]:
-            model = at(locations[places[code]])
-            head, block = model.head, carve(scratch, model.features.shape[1])
-            others = intake.match(model, batch, block.own, foreign)
-            while span[0] < span[1]:
-                if head.records >= head.next_review and not review(model, rules, len(block.records)):
-                    span[2] = NEEDS_MODES
+        span, need = spans[code], NEEDS_FEATURES
+        if places[code] >= 0 and span[START] < span[END]:
+            location = locations[places[code]]
+            model = state.at(location)
+            head, work = model.head, carve(scratch, model.features.shape[1])
+            others = intake.match(model, batch, work.own, foreign)
+            while True:
+                need = review(model, rules, BLOCK_ROWS) if reviewing and head.records >= head.next_review else DONE
+                if need != DONE or span[START] == span[END]:
                     break
-                rows = order[span[0] : min(span[1], span[0] + int(head.next_review - head.records))]
-                n = fill(model, rules, block, batch, rows, foreign[:others])
+                due = min(max(int(head.next_review - head.records), 1), BLOCK_ROWS)
+                rows = order[span[START] : min(span[END], span[START] + due)]
+                n = fill(model, rules, work, batch, rows, foreign[:others])
                 if n == 0:
-                    span[2] = NEEDS_FEATURES
+                    need = NEEDS_FEATURES
                     break
-                whiten(model, rules, block, n)
+                whiten_records(model, rules, work, n)
                 for i in range(n):
-                    step(model, rules, block, i, batch, rows[i], out, phase_of(rules, batch, rows[i]))
-                span[0] += n
-            locations[places[code], -4], locations[places[code], -3] = (
-                head.ready,
-                1000 * head.age // max(head.warmup, 1.0),
-            )
-            locations[places[code], -2], locations[places[code], -1] = head.refreshes, head.condition
-        waiting += span[2] != DONE
+                    step(model, rules, work, i, batch, rows[i], out, phase_of(rules, batch, rows[i]))
+                span[START] += n
+            location[state.READY], location[state.PROGRESS] = head.ready, 1000 * head.age / max(head.warmup, 1.0)
+            location[state.REFRESHES], location[state.CONDITION] = head.refreshes, min(head.condition, 1e18)
+        span[NEED] = need if span[START] < span[END] else DONE
+        waiting += span[NEED] != DONE
     return waiting

@@ -89,7 +89,9 @@ def merge(total: Floats, part: Floats) -> None:
 
 @kernel
 def variance(moments: Floats, j: int) -> float:
-    return float(moments[SCATTER + j, j] / (moments[WEIGHT, j] - 1)) if moments[WEIGHT, j] > 1.001 else 0.0
+    """The sample variance; 0 if there is none, or if it is too small for its reciprocal to be of use."""
+    value = moments[SCATTER + j, j] / (moments[WEIGHT, j] - 1) if moments[WEIGHT, j] > 1.001 else 0.0
+    return float(value) if value > 1e-150 else 0.0
 
 
 @kernel

@@ -1,8 +1,11 @@
-"""One key's model in memory: a few contiguous arrays, shared by Python and compiled code.
+"""One model in memory: a contiguous block of floats, seen as named arrays by Python and by compiled code alike.
 
 The order of fields and rows here is part of the snapshot format.
 """
 
+import math
+from functools import lru_cache
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,57 +16,44 @@ from mahalo.model.jit import pointer, viewer
 from mahalo.model.rules import Rules
 
 MAX_MODES = 6
-SAMPLE_ROWS = 160
-TAIL_BINS = 256
-EXCURSION_ROWS = 128
-CHUNK_ROWS = 256
+SAMPLE_ROWS, PENDING_ROWS, CHUNK_ROWS = 160, 64, 256
+TAIL_BINS, EXCURSION_ROWS = 256, 64
 
 
-def _record(fields: str) -> np.dtype[np.void]:
-    return np.dtype([(name, np.float64) for name in fields.split()])
+def _record(*fields: str) -> np.dtype[np.void]:
+    return np.dtype([(name, np.float64) for line in fields for name in line.split()])
 
 
 HEAD = _record(
-    "records age present frozen ready warmup next_review next_refresh refreshes condition"  # the schedule
-    " counters mode temporal smoothed broken"  # what the previous record left behind
-    " pressure excursion strange clock accepting adopted"  # the gate, and changes on their way to adoption
-    " sampled next_split"
-    " tail_age tail_median tail_knot tail_share tail_excess tail_count tail_bend"
-    " time season_start visit_knot visit_records visit_phase visit_strange"
+    "records age clock time",  # Records seen, and those it could learn; its age in the unit of `adopt_after`.
+    "width counters frozen ready warmup",  # `width` is how many features a record usually has.
+    "next_review next_refresh next_split refreshes condition",
+    "mode broken temporal slowness",  # The previous record's mode; whether there was a break since.
+    "pressure calm closed excursion strange accepting adopted sampled",  # See gate.py and modes.py.
+    "tail_age tail_median tail_knot tail_depth tail_excess tail_bend tail_trust",  # See calibration.py.
+    "season_start visit_knot visit_records visit_phase",  # See season.py.
 )
 MODE = _record(
-    "alive adopted learned pending changed last_used"
-    " dependence quartic log_volume inflation condition"
-    " usual_weight usual_distance usual_marginal usual_shift usual_volatility"
+    "alive adopted last_used",
+    "learned pending changed",  # Records: all, those not yet in the moments, and those since the last refresh.
+    "watched inflation log_volume condition quartic dependence slowness",  # See learning.refresh.
+    "usual_weight usual_distance usual_marginal usual_drift usual_shift usual_volatility",  # See views.py.
 )
 
 # Rows of `features`.
-(
-    ID,
-    IS_COUNTER,
-    LAST_SEEN,
-    COUNT,
-    COUNT_TIME,
-    PREVIOUS,
-    LEVEL,
-    VOLATILITY,
-    RECENT,
-    WHITE,
-    PEAK,
-    VISIT_SUM,
-    VISIT_COUNT,
-) = range(13)
-# Rows of `profiles`: what scoring reads, then the sums that temporal evidence is measured against.
-CENTRE, PRECISION, GRAIN, USUAL_VOLATILITY, VOLATILITY_PRECISION, SHIFT_PRECISION, SHIFT_SHARE = range(7)
-STEPS, FAST_SQUARES, SQUARES, STEP_SQUARES, LEVEL_SQUARES, VOLATILITIES, VOLATILITY_SQUARES, VOLATILITY_FOURTHS = range(
-    7, 15
-)
+ID, IS_COUNTER, LAST_SEEN, COUNT, COUNT_TIME, PEAK = range(6)
+PREVIOUS, LEVEL, WHITE_LEVEL, VOLATILITY, VISIT_MEAN, VISIT_COUNT = range(6, 12)
+# Rows of `profiles`: what scoring reads, then the sums behind the temporal views. A precision of 0 means unwatched.
+CENTRE, PRECISION, GRAIN, SHIFT_SHARE, SHIFT_PRECISION, SHIFT_REACH = range(6)
+USUAL_VOLATILITY, VOLATILITY_PRECISION, VOLATILITY_REACH = range(6, 9)
+STEPS, MOVES, SQUARES, STEP_SQUARES, FAST_SQUARES, LEVEL_SQUARES, VOLATILITIES, VOLATILITY_SQUARES = range(9, 17)
+FEATURE_ROWS, PROFILE_ROWS = 12, 17
 # Rows of `moments`; the scatter matrix's upper triangle follows them.
 WEIGHT, MEAN, MEAN_ERROR, FOURTH, SCATTER = range(5)
 # Columns of `knots`.
 VISITS, PHASE, STRIKES = range(3)
-# Rows of `tags`, and what they say of a sampled record that belongs to no mode.
-OWNER, RATIO = range(2)
+# Rows of `tags`. An owner is a mode's index plus one, or else one of the two values below.
+OWNER, REMOTENESS = range(2)
 NOBODY, UNEXPLAINED = 0, -1
 
 
@@ -72,12 +62,14 @@ class Model(NamedTuple):
 
     head: Any
     """One `HEAD` record."""
+    features: Floats
     modes: Any
     """(k,) `MODE` records."""
-    features: Floats
     profiles: Floats
     whitening: Floats
-    """(k, d, d), upper triangular: U, so that a distance is |(x - mean) U|."""
+    """(k, d, d), upper triangular: U, so that a distance is |(x - centre) U|."""
+    tail: Floats
+    """A histogram of the evidence, then the evidence of the excursion under way."""
     moments: Floats
     """(k, 1 + chunks, 4 + d, d): each mode's moments, then those of each chunk of its sliding window."""
     rows: Floats
@@ -85,96 +77,66 @@ class Model(NamedTuple):
     sample: Floats
     """A thinned sample of recent records, from which modes are founded."""
     tags: Floats
-    tail: Floats
-    """A histogram of the evidence, then the evidence of the excursion under way."""
     season: Floats
     knots: Floats
 
 
-def shapes(rules: Rules, d: int, k: int) -> dict[str, tuple[int, ...]]:
+class Layout(NamedTuple):
+    shapes: dict[str, tuple[int, ...]]
+    bounds: list[int]
+    """Where each array starts in the block, and where the last one ends."""
+    sizes: Ints
+    """What `at` needs besides the block's address."""
+
+    def arrays(self, block: Floats) -> dict[str, Floats]:
+        spans = zip(self.shapes.items(), self.bounds, self.bounds[1:], strict=False)
+        return {name: block[start:end].reshape(shape) for (name, shape), start, end in spans}
+
+    def view(self, block: Floats) -> Model:
+        arrays = self.arrays(block)
+        return Model(**arrays | {"head": arrays["head"].view(HEAD)[0], "modes": arrays["modes"].view(MODE)[:, 0]})
+
+
+@lru_cache(maxsize=1024)
+def layout(rules: Rules, d: int, k: int) -> Layout:
+    parts, rows = 1 + math.ceil(rules.window / CHUNK_ROWS), rules.window or PENDING_ROWS
     sample = 0 if rules.classic else SAMPLE_ROWS
-    return {
+    shapes = {
         "head": (len(HEAD),),
+        "features": (FEATURE_ROWS, d),
         "modes": (k, len(MODE)),
-        "features": (VISIT_COUNT + 1, d),
-        "profiles": (k, VOLATILITY_FOURTHS + 1, d),
+        "profiles": (k, PROFILE_ROWS, d),
         "whitening": (k, d, d),
-        "moments": (k, 1 - (-rules.window // CHUNK_ROWS), SCATTER + d, d),
-        "rows": (k, rules.window or 64, d),
+        "tail": (TAIL_BINS + EXCURSION_ROWS,),
+        "moments": (k, parts, SCATTER + d, d),
+        "rows": (k, rows, d),
         "sample": (sample, d),
         "tags": (2, sample),
-        "tail": (TAIL_BINS + EXCURSION_ROWS,),
         "season": (rules.knots, d),
         "knots": (rules.knots, 3),
     }
+    bounds = [0, *accumulate(map(math.prod, shapes.values()))]
+    return Layout(shapes, bounds, np.array([d, k, parts, rows, sample, rules.knots, *bounds[1:-1]]))
 
 
-def blank(rules: Rules, d: int, k: int) -> Model:
-    return Model(**{name: np.zeros(shape) for name, shape in shapes(rules, d, k).items()})
-
-
-def resized(model: Model, rules: Rules, ids: Floats, k: int) -> Model:
-    """The model with these features and room for `k` modes. What it knew of the features that stay is kept."""
-    new = blank(rules, len(ids), k)
-    _, source, target = np.intersect1d(model.features[ID], ids, return_indices=True)
-    for name in ("rows", "sample", "season"):
-        getattr(new, name)[...] = np.nan if len(target) < len(ids) else 0
-    for name, old, grown in zip(Model._fields, model, new, strict=True):
-        grown = grown[: len(old)]
-        if name in ("head", "modes", "tags", "tail", "knots"):
-            grown[...] = old
-        elif name in ("whitening", "moments"):
-            top = old.shape[-2] - old.shape[-1]
-            grown[..., :top, target] = old[..., :top, source]
-            grown[..., top + target[:, None], target] = old[..., top + source[:, None], source]
-        else:
-            grown[..., target] = old[..., source]
-    new.features[ID] = ids
-    new.features[LAST_SEEN] = new.head.view(HEAD)["records"]
-    new.features[LAST_SEEN, target] = model.features[LAST_SEEN, source]
-    return new
-
-
-def locate(model: Model) -> list[int]:
-    """Where compiled code finds the model: see `at`."""
-    sizes = [*model.moments.shape[:2], *model.rows.shape[1:], len(model.sample), len(model.season)]
-    return [array.ctypes.data for array in model] + sizes
-
-
-LOCATION = len(Model._fields) + 6
+# A model's location is its block's address and its layout's `sizes`, then the vital signs that a census reads.
+READY, PROGRESS, REFRESHES, CONDITION, LOCATION = range(18, 23)
 
 
 @viewer
 def at(location: Ints) -> Model:
-    k, parts, rows, d, sample, knots = (
-        location[12],
-        location[13],
-        location[14],
-        location[15],
-        location[16],
-        location[17],
-    )
+    address, d, k, sample, knots = location[0], location[1], location[2], location[5], location[6]
     return Model(
-        carray(pointer(location[0]), 1, HEAD)[0],
-        carray(pointer(location[1]), k, MODE),
-        carray(pointer(location[2]), (VISIT_COUNT + 1, d), np.float64),
-        carray(pointer(location[3]), (k, VOLATILITY_FOURTHS + 1, d), np.float64),
-        carray(pointer(location[4]), (k, d, d), np.float64),
-        carray(pointer(location[5]), (k, parts, SCATTER + d, d), np.float64),
-        carray(pointer(location[6]), (k, rows, d), np.float64),
-        carray(pointer(location[7]), (sample, d), np.float64),
-        carray(pointer(location[8]), (2, sample), np.float64),
-        carray(pointer(location[9]), TAIL_BINS + EXCURSION_ROWS, np.float64),
-        carray(pointer(location[10]), (knots, d), np.float64),
-        carray(pointer(location[11]), (knots, 3), np.float64),
+        carray(pointer(address), 1, HEAD)[0],
+        carray(pointer(address + 8 * location[7]), (FEATURE_ROWS, d), np.float64),
+        carray(pointer(address + 8 * location[8]), k, MODE),
+        carray(pointer(address + 8 * location[9]), (k, PROFILE_ROWS, d), np.float64),
+        carray(pointer(address + 8 * location[10]), (k, d, d), np.float64),
+        carray(pointer(address + 8 * location[11]), TAIL_BINS + EXCURSION_ROWS, np.float64),
+        carray(pointer(address + 8 * location[12]), (k, location[3], SCATTER + d, d), np.float64),
+        carray(pointer(address + 8 * location[13]), (k, location[4], d), np.float64),
+        carray(pointer(address + 8 * location[14]), (sample, d), np.float64),
+        carray(pointer(address + 8 * location[15]), (2, sample), np.float64),
+        carray(pointer(address + 8 * location[16]), (knots, d), np.float64),
+        carray(pointer(address + 8 * location[17]), (knots, 3), np.float64),
     )
-
-
-def forget_recent(model: Model) -> None:
-    """Drop what only made sense for the records just before, so that another stream can start from this model."""
-    head = model.head.view(HEAD)
-    head["broken"], head["time"] = 1, np.nan
-    for name in ("pressure", "excursion", "strange", "smoothed", "accepting", "adopted"):
-        head[name] = 0
-    model.features[COUNT_TIME] = np.nan
-    model.tags[OWNER] = NOBODY

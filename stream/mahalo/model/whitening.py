@@ -18,9 +18,12 @@ NEGLIGIBLE = 1e-12
 
 
 @kernel
-def constant_scale(value: float) -> float:
+def constant_scale(mean: float, season: Floats, j: int) -> float:
     """A feature that has never varied has no scale, so its first change is judged against its size."""
-    return 0.01 * abs(value) if abs(value) > 1e-60 else 1e-6
+    size = abs(mean)
+    for knot in range(len(season)):
+        size = abs(season[knot, j]) if abs(season[knot, j]) > size else size
+    return 0.01 * size if size > 1e-60 else 1e-6
 
 
 @kernel
@@ -146,7 +149,7 @@ def _fit(rows: Floats, moments: Floats, matrix: Floats, rules: Rules) -> None:
         absorb(moments, rows[start : start + 1024], 1.0)
     scale = np.zeros(d)
     for j in range(d):
-        scale[j] = math.sqrt(variance(moments, j)) or constant_scale(moments[MEAN, j])
+        scale[j] = math.sqrt(variance(moments, j)) or constant_scale(moments[MEAN, j], rows[:0], j)
     whiten(matrix, moments, scale, np.zeros(d), float(n), quartic(moments, rows), rules)
 
 

@@ -1,0 +1,154 @@
+"""The models of many keys: finding, storing and describing them, and operators' commands."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from mahalo.config import Config
+from mahalo.model import blocks, state
+from mahalo.model.baseline import Baseline, Census, KeyState, describe
+from mahalo.model.blocks import Block
+from mahalo.model.features import identify
+from mahalo.model.kernel import scratch_size
+from mahalo.model.rules import Rules
+from mahalo.model.state import CONDITION, ID, LOCATION, PROGRESS, READY, REFRESHES, Model
+
+UNNAMED = ""
+
+
+def lasting_settings(config: Config) -> dict[str, object]:
+    """The settings that stored models depend on. After any other change they can carry on."""
+    model = config.model
+    return {
+        "model.preset": model.preset,
+        "model.window": model.window,
+        "model.normalize": model.normalize,
+        "model.season": model.season,
+        "model.timezone": model.timezone if model.season else None,
+        "input.counters": sorted(config.input.counters),
+        "input.mode": config.input.mode,
+    }
+
+
+def key_bytes(config: Config, width: int) -> int:
+    """The memory that a key of `width` features and one mode takes."""
+    return 8 * (state.layout(Rules.of(config), width, 1).bounds[-1] + LOCATION) + 600
+
+
+class Store:
+    """A key has one model, or one for each name where a field names the mode. Each model has a numbered place."""
+
+    def __init__(self, rules: Rules) -> None:
+        self.rules = rules
+        self.places: dict[str, dict[str, int]] = {}
+        """By key and mode name, the latest last."""
+        self.unnamed: dict[str, int] = {}
+        self.blocks: dict[int, Block] = {}
+        self.locations = np.zeros((4, LOCATION), np.int64)
+        """By place: all that compiled code knows of the blocks."""
+        self.scratch = np.empty(0)
+        self._free: list[int] = []
+        self._other_refreshes = 0
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.places)
+
+    def __contains__(self, key: str) -> bool:
+        return key in self.places
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        vars(self).update(attributes)
+        for place, block in self.blocks.items():  # A copy's blocks are elsewhere in memory.
+            self.put(place, block)
+
+    def put(self, place: int, block: Block) -> None:
+        self.blocks[place] = block
+        self.locations[place, 0], self.locations[place, 1:READY] = block.memory.ctypes.data, block.layout.sizes
+        if len(self.scratch) < scratch_size(len(block.names)):
+            self.scratch = np.empty(scratch_size(len(block.names)))
+
+    def add(self, key: str, mode: str, block: Block) -> int:
+        place = self._free.pop() if self._free else len(self.blocks)
+        if place == len(self.locations):
+            self.locations = np.concatenate([self.locations, np.zeros_like(self.locations)])
+        self.put(place, block)
+        self.places.setdefault(key, {})[mode] = place
+        if mode == UNNAMED:
+            self.unnamed[key] = place
+        return place
+
+    def of(self, key: str) -> dict[str, Block]:
+        return {mode: self.blocks[place] for mode, place in self.places.get(key, {}).items()}
+
+    def export(self, key: str) -> KeyState:
+        """A copy of the key's state."""
+        own = self.of(key)
+        arrays = {
+            f"{number}.{name}": array
+            for number, block in enumerate(own.values())
+            for name, array in block.layout.arrays(block.memory.copy()).items()
+        }
+        return KeyState(tuple({name: 0 for block in own.values() for name in block.names}), tuple(own), arrays)
+
+    def restore(self, key: str, stored: KeyState) -> None:
+        """Carry on from an exported state. Raises `ValueError` if its arrays do not fit together."""
+        features, own = identify(stored.features), {}
+        name_of = dict(zip(features.ids.tolist(), features.names, strict=True))
+        try:
+            for number, mode in enumerate(stored.mode_names):
+                arrays = {name: stored.arrays[f"{number}.{name}"] for name in Model._fields}
+                names = identify(tuple(map(name_of.__getitem__, arrays["features"][ID].tolist()))).names
+                own[mode] = blocks.rebuilt(self.rules, names, arrays)
+        except (LookupError, TypeError):
+            raise ValueError("a part of it is missing") from None
+        self.reset(key)
+        for mode, block in own.items():
+            head, place = block.head, self.add(key, mode, block)
+            signs = head["ready"], 1000 * head["age"] / max(head["warmup"], 1), head["refreshes"], head["condition"]
+            self.locations[place, READY:] = [
+                min(sign, 1e15) if math.isfinite(sign) and sign > 0 else 0 for sign in signs
+            ]
+            self._other_refreshes -= int(self.locations[place, REFRESHES])
+
+    def reset(self, key: str) -> None:
+        """Forget the key."""
+        self.unnamed.pop(key, None)
+        for place in self.places.pop(key, {}).values():
+            self._other_refreshes += int(self.locations[place, REFRESHES])
+            self.locations[place] = 0
+            self._free.append(place)
+            del self.blocks[place]
+
+    def freeze(self, key: str) -> None:
+        """Keep scoring the key, but stop learning."""
+        for block in self.of(key).values():
+            block.head["frozen"] = 1
+
+    def resume(self, key: str) -> None:
+        for block in self.of(key).values():
+            block.head["frozen"] = 0
+
+    def accept(self, key: str) -> None:
+        """Take the key's present behaviour as normal, for good."""
+        for block in self.of(key).values():
+            head, block.model.modes["adopted"] = block.head, 0
+            head["accepting"], head["next_review"] = head["strange"] > 0, head["records"]
+
+    def baseline(self, key: str) -> Baseline:
+        return describe(self.of(key), self.rules)
+
+    def census(self) -> Census:
+        signs = self.locations
+        progress = signs[(signs[:, 0] != 0) & (signs[:, READY] == 0), PROGRESS] / 1000
+        return Census(
+            keys=len(self),
+            warming=min(len(progress), len(self)),
+            warmup_progress=float(progress.mean()) if len(progress) else 1.0,
+            refreshes=self._other_refreshes + int(signs[:, REFRESHES].sum()),
+            worst_condition=float(max(signs[:, CONDITION].max(), 1)),
+        )
