@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -61,7 +62,7 @@ def assert_same(actual, expected):
 def test_batch_boundaries_and_restarts_change_nothing(seed, config, cuts):
     frame, detector, parts = eventful(seed), detector_for(config), []
     cuts = sorted({0, *cuts, *range(1395, 1405), len(frame)})
-    for start, end in zip(cuts, cuts[1:], strict=False):
+    for start, end in pairwise(cuts):
         part = frame[start:end]
         parts.append(outcome(detector, part[part.columns[::-1]] if start % 2 else part))
         before, detector = detector, detector_for(config)

@@ -11,7 +11,7 @@ def office(start, days, step, weekends=False):
     """Load that ramps up from 7 to 9 and down from 17 to 19, Berlin time."""
     clock = pd.date_range(start, periods=days * 86_400 // step, freq=f"{step}s", tz="Europe/Berlin")
     busy = np.interp(clock.hour + clock.minute / 60, [7, 9, 17, 19], [0, 1, 1, 0]) * (
-        ~(clock.dayofweek >= 5) if weekends else 1
+        ~(clock.day_of_week >= 5) if weekends else 1
     )
     X = np.outer(busy, [30, 20, 10, 0]) + np.random.default_rng(0).normal(size=(len(clock), 4))
     return clock, clock.as_unit("s").asi8, X

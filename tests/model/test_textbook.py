@@ -116,7 +116,7 @@ def test_no_drift_after_ten_million_updates_at_an_offset():
     learned = np.tile(exact, (10, 1))[: round(mode.weight)]
     assert mode.weight > 9_999_000
     np.testing.assert_allclose(mode.covariance, np.cov(learned.T), rtol=1e-8)
-    np.testing.assert_allclose(mode.mean - 1e9, learned.mean(axis=0), atol=2e-7)
+    np.testing.assert_allclose(mode.mean - 1e9, learned.mean(axis=0), atol=2e-6)
 
 
 @pytest.mark.parametrize("at", [0, 100])

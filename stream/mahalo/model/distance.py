@@ -35,7 +35,7 @@ class Work(NamedTuple):
 def residual_from(model: Model, rules: Rules, k: int, work: Work, i: int, target: Floats, missing: float) -> None:
     record, centre, precision = work.records[i], model.profiles[k, CENTRE], model.profiles[k, PRECISION]
     for j in range(len(record)):
-        target[j] = record[j] - centre[j] if record[j] == record[j] else missing
+        target[j] = record[j] - centre[j] if (record[j] == record[j]) & (precision[j] > 0) else missing
     if rules.period:  # On a ramp, being a little early or late is not news.
         for j in range(len(record)):
             target[j] /= math.sqrt(1 + work.slack[i, j] * work.slack[i, j] * precision[j])

@@ -51,7 +51,7 @@ def learn_dynamics(features: Floats, profile: Floats, steps: Floats, weights: Fl
     """Add the latest step to a mode's sums. `weights` is room to work."""
     level, volatility, latest = features[LEVEL], features[VOLATILITY], features[PREVIOUS]
     for j in range(len(steps)):
-        known = steps[j] == steps[j] and profile[PRECISION, j] > 0
+        known = steps[j] == steps[j]
         weights[j], steps[j] = (1.0, steps[j]) if known else (0.0, 0.0)
     for j in range(len(steps)):
         profile[STEPS, j] += weights[j]

@@ -19,7 +19,7 @@ def explain(model: Model, rules: Rules, k: int, work: Work, i: int, evidence: Fl
         for column in range(evidence.shape[2]):
             evidence[part, row, column] = math.nan
     for j in range(len(record)):
-        if math.isnan(residual[j]) or profile[PRECISION, j] == 0:
+        if math.isnan(residual[j]):
             continue
         # With P the precision matrix, feature j given the others has variance 1 / P_jj and is off by (P r)_j / P_jj.
         direction = model.whitening[k, j]

@@ -9,7 +9,7 @@ from scipy.special import chdtrc, chdtri
 
 from mahalo.arrays import Flags, Floats, Ints
 from mahalo.config import Config
-from mahalo.model import blocks, intake, kernel, review
+from mahalo.model import blocks, intake, kernel, review, state
 from mahalo.model.baseline import KeyState
 from mahalo.model.calibration import MAX_SCORE
 from mahalo.model.features import identify
@@ -31,6 +31,25 @@ REJECTS = {
 }
 TOO_WIDE = Reject("too_many_features", f"the key would have more than {MAX_FEATURES} features")
 TOO_MANY_MODES = Reject("too_many_modes", f"the key has {MAX_NAMED_MODES} named modes already")
+
+
+def lasting_settings(config: Config) -> dict[str, object]:
+    """The settings that stored models depend on. After any other change they can carry on."""
+    model = config.model
+    return {
+        "model.preset": model.preset,
+        "model.window": model.window,
+        "model.normalize": model.normalize,
+        "model.season": model.season,
+        "model.timezone": model.timezone if model.season else None,
+        "input.counters": sorted(config.input.counters),
+        "input.mode": config.input.mode,
+    }
+
+
+def key_bytes(config: Config, width: int) -> int:
+    """The memory that a key of `width` features and one mode takes."""
+    return 8 * (state.layout(Rules.of(config), width, 1).bounds[-1] + state.LOCATION) + 600
 
 
 def warmup_records(config: Config, width: int) -> int:

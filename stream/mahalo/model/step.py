@@ -67,6 +67,7 @@ def step(model: Model, rules: Rules, work: Work, i: int, batch: Input, row: int,
             trusted = score if head.ready or views.distance > WILD else 0.0
             gate.press(model, trusted)
             strange = head.closed > 0 or trusted > gate.STRANGE
+            head.broken = strange and not head.ready  # Its echo must not pass for the usual dynamics.
         if may_learn:
             gate.note_evidence(model, rules, evidence, score)
     if not may_learn:
@@ -92,5 +93,5 @@ def step(model: Model, rules: Rules, work: Work, i: int, batch: Input, row: int,
     model.modes[k].last_used = head.clock
     if freedom:
         learn_usual(model.modes[k], views)
-        if not rules.classic:
+        if not (rules.classic or head.broken):
             dynamics.learn_dynamics(model.features, model.profiles[k], work.steps, work.residual)

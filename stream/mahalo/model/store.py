@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mahalo.config import Config
-from mahalo.model import blocks, state
+from mahalo.model import blocks
 from mahalo.model.baseline import Baseline, Census, KeyState, describe
 from mahalo.model.blocks import Block
 from mahalo.model.features import identify
@@ -16,25 +15,6 @@ from mahalo.model.rules import Rules
 from mahalo.model.state import CONDITION, ID, LOCATION, PROGRESS, READY, REFRESHES, Model
 
 UNNAMED = ""
-
-
-def lasting_settings(config: Config) -> dict[str, object]:
-    """The settings that stored models depend on. After any other change they can carry on."""
-    model = config.model
-    return {
-        "model.preset": model.preset,
-        "model.window": model.window,
-        "model.normalize": model.normalize,
-        "model.season": model.season,
-        "model.timezone": model.timezone if model.season else None,
-        "input.counters": sorted(config.input.counters),
-        "input.mode": config.input.mode,
-    }
-
-
-def key_bytes(config: Config, width: int) -> int:
-    """The memory that a key of `width` features and one mode takes."""
-    return 8 * (state.layout(Rules.of(config), width, 1).bounds[-1] + LOCATION) + 600
 
 
 class Store:
