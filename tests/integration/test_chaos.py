@@ -8,6 +8,7 @@ import random
 import signal
 import threading
 import time
+from collections import defaultdict
 from contextlib import suppress
 
 from kafka import KafkaProducer
@@ -126,6 +127,17 @@ class Chaos:
         self.kill()
 
 
+def departures(rows):
+    """By key and partition, the offset of each record after which the key went to another partition."""
+    latest, found = {}, defaultdict(list)
+    for row in sorted(rows, key=lambda row: row["time"]):
+        key, (source, position) = row["key"], row["id"].split("@")
+        if key in latest and latest[key][0] != source:
+            found[key, latest[key][0]].append(latest[key][1])
+        latest[key] = source, int(position.split(".")[0])
+    return found
+
+
 def test_faults_change_no_result_and_lose_no_incident(deploy, broker):
     detector = deploy({"state.snapshot_every": "2s"}, Kafka(broker.address), partitions=3)
     chaos = Chaos(detector, broker, seed := int(os.environ.get("MAHALO_CHAOS_SEED", 1)))
@@ -165,17 +177,23 @@ def test_faults_change_no_result_and_lose_no_incident(deploy, broker):
         def heard(event):
             return {data["id"]: data for r in detector.hook.requests if (data := r.json["data"])["event"] == event}
 
-        # An incident whose key has moved to another partition has no end in one pass, but the service must send one.
-        homes = {row["key"]: row["id"].split("@")[0] for row in sorted(rows, key=lambda row: row["time"])}
-        ending = {it.id for it in incidents if it.resolution or homes[it.key] != it.source}
+        # In one pass, an incident whose key has moved stays open until the key is back. The service must end it.
+        left = departures(rows)
+        moved = {it.id for it in incidents if any(offset >= it.offset for offset in left[it.key, it.source])}
+        ending = moved | {it.id for it in incidents if it.resolution}
         with suppress(AssertionError):
             wait_until(lambda: heard("resolved").keys() >= ending and heard("opened").keys() >= ids, timeout=60)
         assert [incident for incident in incidents if incident.id in ending - heard("resolved").keys()] == []
         assert heard("opened").keys() == ids >= heard("resolved").keys()
-        for incident in incidents:
-            if incident.event != "updated":
-                told = heard(incident.event)[incident.id]
-                assert (told["last_offset"], told["alarms"]) == (incident.last_offset, incident.alarms)
+        told = {event: heard(event) for event in ("opened", "resolved")}
+        for incident in (incident for incident in incidents if incident.event != "updated"):
+            said = told[incident.event][incident.id]
+            if said["resolution"] == "expired":
+                assert any(
+                    said["last_offset"] <= it < incident.last_offset for it in left[incident.key, incident.source]
+                )
+            else:
+                assert (said["last_offset"], said["alarms"]) == (incident.last_offset, incident.alarms)
         hung = sum(process.log.count("a commit has not ended") for process in detector.processes)
         print(f"{hung} commits timed out")
         print(f"{len(rows)} records, {len(results) - len(rows)} repeats, {len(ids)} incidents")
