@@ -79,9 +79,9 @@ def cliffs(effort: Effort) -> Iterator[Row]:
 
 
 def keys(effort: Effort) -> Iterator[Row]:
-    X, many, few = _data(effort, 8), effort.size(50_000, 20), effort.size(500, 2)
-    rate, other = race(effort, _interleaved(X, many, age=200), _interleaved(X, few, age=200))
-    yield versus(f"{many:,} keys of 8 features", rate, f"{few:,} keys", other)
+    X, many, few = _data(effort, 8, memory=0), effort.size(50_000, 20), effort.size(500, 2)
+    rate, other = race(effort, _interleaved(X, many, age=250), _interleaved(X, few, age=250))
+    yield versus(f"{many:,} keys of 8 independent features", rate, f"{few:,} keys", other)
 
 
 def _data(effort: Effort, width: int, memory: float = 0.9) -> Floats:
