@@ -10,6 +10,10 @@ data:
     [kafka]
     brokers = ["kafka:9092"]
     topic = "host-metrics"
+
+    [state]
+    # For each partition. Keep it, times the partitions that a pod may own, within the memory limit: see `mahalo check`.
+    max_keys = 1000
 ---
 # State lives in Kafka and follows the partitions, so the pods need no volume and no fixed identity.
 apiVersion: apps/v1

@@ -84,6 +84,7 @@ def test_a_file_that_trickles_in_is_read_alike(path, name, monkeypatch):
         ("a,b\n1,2\n1,2,3\n4\n5,6\n", [{"a": 1, "b": 2}, "malformed", {"a": 4}, {"a": 5, "b": 6}]),
         ("a,b\n1,2\n1,2,,3\n3,4,,,\n5,6\n", [{"a": 1, "b": 2}, "malformed", {"a": 3, "b": 4}, {"a": 5, "b": 6}]),
         ('disk,a\n5" wide,1\nx,2\n3" wide,3\n"b,\nc",4\n7",5\n', [{"a": a} for a in (1, 2, 3, 4, 5)]),
+        ("a,b\n\uff11\uff0e\uff15,\u22122\n", [{"a": 1.5, "b": -2}]),
         ("note,a\nx\0,1\n", [{"a": 1}]),
         ('a, b\n1, "2.5"\n', [{"a": 1, "b": 2.5}]),
         ('a,b,c\n(26.2),26.2-,"(1,234.5)"\n', [{"a": -26.2, "b": -26.2, "c": -1234.5}]),

@@ -15,6 +15,7 @@ NO_VALUE = frozenset({"", "-", "--", "?", "na", "n/a", "#n/a", "<na>", "nan", "n
 _TRUTH = {"true": 1.0, "false": 0.0}
 _NUMBER = re.compile(r"[+-]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:e[+-]?\d+)?|inf|infinity)", re.ASCII)
 _HEX_ID = re.compile(r"\d{2,}e\d+|\de\d{4,}")
+_TO_ASCII = {ord("\N{MINUS SIGN}"): ord("-")} | {0xFEE0 + code: code for code in range(0x21, 0x7F)}  # Full-width forms.
 _ACCOUNTING = re.compile(r"\((.+)\)|(.+)-")
 HUGE = 1e30
 
@@ -26,7 +27,7 @@ def number(cell: Any) -> float:
     (1.5, 1.0, 12.0, -26.2, -26.2, nan)
     """
     if isinstance(cell, str):
-        word = cell.lower().replace("\N{MINUS SIGN}", "-").strip()
+        word = (cell if cell.isascii() else cell.translate(_TO_ASCII)).lower().strip()
         if negative := _ACCOUNTING.fullmatch(word):
             word = "-" + (negative[1] or negative[2]).strip()
         word = word.removesuffix("%").rstrip()
