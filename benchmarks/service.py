@@ -40,10 +40,10 @@ def kafka(effort: Effort) -> Iterator[Row]:
 
 def packed(effort: Effort) -> Iterator[Row]:
     (river,) = race(effort, _river_consumer(effort), seconds=0.6)
-    cases = ("128 JSON", as_json, 128, 1_000_000, {}), ("1,024 float32", as_float32, 1024, 6_000_000, FLOAT32)
+    cases = ("128 JSON", as_json, 128, 700_000, {}), ("1,024 float32", as_float32, 1024, 3_000_000, FLOAT32)
     for name, encode, each, total, settings in cases:
         total = effort.size(total, 32_768) // each * each
-        ours = service_rate(effort, new_topic(messages(encode, total, each)), total, settings, runs=2)
+        ours = service_rate(effort, new_topic(messages(encode, total, each)), total, settings)
         yield versus(f"{name} records a message", ours, "River consumer", river, 30)
 
 
