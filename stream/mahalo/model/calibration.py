@@ -16,7 +16,7 @@ MAX_SCORE = 300.0
 LOG10_E = math.log10(math.e)
 EXCEEDANCES = 20
 """The fit rests on at least this many independent ones."""
-HEAVIEST, HEAVIEST_TEMPORAL, HEAVY = 0.8, 0.45, 0.5
+HEAVIEST, HEAVIEST_TEMPORAL, HEAVY = 0.8, 0.36, 0.5
 """Mean excesses of a log squared distance. Student's t with 3 degrees of freedom has 2/3."""
 
 

@@ -57,7 +57,10 @@ def standardise(columns: Floats, groups: Ints, group: int) -> Floats:
     z = np.zeros((d + 1, n))
     for j in range(d):
         values = ordered(columns[j], groups, group)
-        if len(values) >= MIN_ROWS:
+        distinct = 0
+        for i in range(1, len(values)):
+            distinct += values[i] > values[i - 1]
+        if distinct >= EDGE:  # A mix of small counts has gaps that mean nothing.
             low, high = values[len(values) // 10], values[-1 - len(values) // 10]
             for i in range(n):
                 if groups[i] == group and high > low and not math.isnan(columns[j, i]):

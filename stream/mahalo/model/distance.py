@@ -68,7 +68,8 @@ def measure(model: Model, k: int, work: Work, i: int) -> tuple[float, int]:
 def nearest(model: Model, work: Work, i: int) -> tuple[int, float, int]:
     """The record's mode, with what `measure` says of it.
 
-    Of two modes that both fit, the tighter is the likelier, and an autocorrelated key tends to stay where it is.
+    Of two modes that both fit, the tighter is the likelier, and an autocorrelated key stays where it is until that
+    looks odd.
     """
     tightest = math.inf
     for k in range(len(model.modes)):
@@ -81,7 +82,8 @@ def nearest(model: Model, work: Work, i: int) -> tuple[int, float, int]:
             square, freedom = measure(model, k, work, i)
             deviation = math.sqrt(2 * freedom)
             cost = square / mode.inflation + min(mode.log_volume - tightest, freedom + 3 * deviation)
-            cost -= 2 * deviation if model.head.temporal and k == model.head.mode else 0.0
+            if model.head.temporal and k == model.head.mode:
+                cost -= deviation * (2 if model.head.pressure else 8)
             if freedom and cost < least:
                 best, least = (k, square, freedom), cost
     return best

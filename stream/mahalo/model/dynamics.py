@@ -8,7 +8,7 @@ from mahalo.model.jit import inline, kernel
 from mahalo.model.state import LEVEL, PRECISION, PREVIOUS, SQUARES, STEPS, USUAL_VOLATILITY, VOLATILITY, WHITE_LEVEL
 
 LEVEL_RATE, VOLATILITY_RATE = 0.1, 0.15
-REACH, WHITE_REACH = 8.0, 5.0
+REACH, WHITE_REACH = 10.0, 5.0
 """In standard deviations: the most that is remembered, so that even a huge spike has faded a few records later."""
 MIN_STEPS = 40
 INDEPENDENT = 2 * (1 - LEVEL_RATE) ** 2 / (2 - LEVEL_RATE)

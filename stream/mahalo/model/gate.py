@@ -11,21 +11,24 @@ from mahalo.model.rules import Rules
 from mahalo.model.state import EXCURSION_ROWS, TAIL_BINS, Model
 
 STRANGE = 3.0
-CLOSES_AT, MOST_PRESSURE = 3.0, 10.0
+CLOSES_AT, MOST_AT_ONCE, MOST_PRESSURE = 2.0, 3.0, 6.0
 PATIENCE = 200
 """Records in a row that are odd but not strange, after which they are learned."""
 BEYOND = 1.6
 """Evidence this many decades rarer than an alarm is a fault, and no part of the key's tail."""
+FAR = 8.0
+"""A multiple of the usual squared distance."""
 LEAK = 0.15
 
 
 @inline
-def press(model: Model, score: float) -> None:
-    """Add a score to a bounded CUSUM, which closes the gate. One record alone does not."""
+def press(model: Model, score: float, distance_view: float) -> None:
+    """Add a score to a bounded CUSUM, which closes the gate."""
     head, slack = model.head, 1.2
+    head.visits += head.pressure == 0 and score > STRANGE and distance_view > FAR
     if head.temporal:  # A young key is easily led astray. An old or slow one has long, harmless excursions.
-        slack = 0.75 + 0.7 * math.log10(min(max(head.age / 500, 1.0), 30.0)) + 0.005 * min(head.slowness, 100.0)
-    head.pressure = min(max(head.pressure + min(score - slack, CLOSES_AT), 0.0), MOST_PRESSURE)
+        slack = 0.6 + 0.9 * math.log10(min(max(head.age / 500, 1.0), 30.0)) + 0.005 * min(head.slowness, 100.0)
+    head.pressure = min(max(head.pressure + min(score - slack, MOST_AT_ONCE), 0.0), MOST_PRESSURE)
     head.calm = head.calm + 1 if score < STRANGE and head.pressure > 0 else 0
     head.closed = head.pressure > CLOSES_AT and head.calm < PATIENCE
 
@@ -54,4 +57,6 @@ def tally(model: Model, strange: bool, elapsed: float) -> bool:
     """
     head, before = model.head, model.head.strange
     head.strange = max(before + (elapsed if strange else -LEAK * elapsed), 0.0)
+    if head.strange == 0:
+        head.visits = head.unexplained = 0
     return bool(before > 0 and head.strange == 0)

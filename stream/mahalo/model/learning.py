@@ -103,9 +103,12 @@ def refresh(model: Model, rules: Rules, k: int) -> None:
                 correlation, fast_share = dynamics.persistence(profile, j)
                 extra, spike = allowance(model, k, j, spread)
                 # Few records say little about correlations, and a feature that has only wandered has no level yet.
-                wander = min(math.pow(10 * dynamics.slowness(fast_share) / weight, 4.0), 100.0)
+                novelty = dynamics.slowness(fast_share) / weight
+                wander = min(math.pow(10 * novelty, 4.0), 100.0)
                 noise, share = noise + extra, max(fast_share, 0.02) / (1 + wander)
-                loading[j] = noise / (spread + noise) + min(head.width / weight, 1.0) ** 2 + wander
+                loading[j] = (
+                    noise / (spread + noise) + min(head.width / weight, 1.0) ** 2 + min(3 * novelty, 1.0) ** 2 + wander
+                )
                 if spread > 0:
                     dependence += correlation * correlation - 2 / max(profile[state.STEPS, j], 2.0)
                     fast_shares, varied = fast_shares + fast_share, varied + 1

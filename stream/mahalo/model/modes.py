@@ -28,11 +28,12 @@ ESTABLISHED = 320
 def sample(model: Model, record: Floats, owner: int, distance_view: float) -> None:
     """Keep every record of a young key or a fresh outage, and later one in eight."""
     head = model.head
-    share = max(128 / head.age, 1 / 8, 32 / (head.excursion + 1) if head.closed else 0.0)
+    share = max(128 / head.age, 1 / 8, 1.0 if head.closed and head.unexplained < 24 else 0.0)
     turns = head.age * GOLDEN  # The golden ratio spreads the choices evenly and falls in step with no cycle.
     if turns - math.floor(turns) < share:
         i = int(head.sampled) % len(model.sample)
         head.sampled += 1
+        head.unexplained += owner == UNEXPLAINED
         model.tags[OWNER, i], model.tags[REMOTENESS, i] = owner, min(math.log(distance_view), 3.0)
         for j in range(len(record)):
             model.sample[i, j] = record[j]

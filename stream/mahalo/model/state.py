@@ -29,7 +29,7 @@ HEAD = _record(
     "width counters frozen ready warmup",  # `width` is how many features a record usually has.
     "next_review next_refresh next_split refreshes condition",
     "mode broken temporal slowness",  # The previous record's mode; whether there was a break since.
-    "pressure calm closed excursion strange accepting adopted sampled",  # See gate.py and modes.py.
+    "pressure calm closed excursion strange visits unexplained accepting adopted sampled",  # See gate.py and modes.py.
     "tail_age tail_median tail_knot tail_depth tail_excess tail_bend tail_trust",  # See calibration.py.
     "season_start visit_knot visit_records visit_phase",  # See season.py.
 )
@@ -37,7 +37,8 @@ MODE = _record(
     "alive adopted last_used",
     "learned pending changed",  # Records: all, those not yet in the moments, and those since the last refresh.
     "watched inflation log_volume condition quartic dependence slowness",  # See learning.refresh.
-    "usual_weight usual_distance usual_marginal usual_drift usual_shift usual_volatility",  # See views.py.
+    "usual_weight usual_distance usual_marginal usual_drift usual_shift usual_volatility",
+    "spread_distance spread_marginal spread_shift",  # See views.py.
 )
 
 # Rows of `features`.

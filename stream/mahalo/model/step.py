@@ -57,7 +57,7 @@ def step(model: Model, rules: Rules, work: Work, i: int, batch: Input, row: int,
     views, strange = Views(1.0, 1.0, 1.0, 1.0, 1.0), not head.refreshes
     if freedom:
         views = look(model, rules, k, work, i, square, freedom)
-        evidence = evidence_of(views, rules.classic, head.temporal > 0, freedom)
+        evidence = evidence_of(model.modes[k], views, rules.classic, head.temporal > 0, freedom)
         score = surprise(model, evidence)
         if head.ready:
             report(model, batch, out, row, square, freedom, score)
@@ -65,7 +65,7 @@ def step(model: Model, rules: Rules, work: Work, i: int, batch: Input, row: int,
                 explain(model, rules, k, work, i, out.evidence, row)
         if not rules.classic:
             trusted = score if head.ready or views.distance > WILD else 0.0
-            gate.press(model, trusted)
+            gate.press(model, trusted, views.distance)
             strange = head.closed > 0 or trusted > gate.STRANGE
             head.broken = strange and not head.ready  # Its echo must not pass for the usual dynamics.
         if may_learn:

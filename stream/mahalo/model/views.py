@@ -11,6 +11,8 @@ from mahalo.model.state import PRECISION, SHIFT_SHARE, VOLATILITY_PRECISION, Mod
 
 FLOOR, SHIFT_FLOOR = 0.05, 0.25
 """Added to each view, so that one that is usually near zero does not shout at every small thing."""
+STEADY = 0.35
+"""The shift view has its full weight while its mean absolute logarithm is below this."""
 
 
 class Views(NamedTuple):
@@ -56,13 +58,19 @@ def all_views(model: Model, k: int, residual: Floats, square: float, freedom: in
 
 
 @inline
-def evidence_of(views: Views, classic: bool, temporal: bool, freedom: int) -> float:
-    """The logarithm of a weighted mean of the views, scaled so that a Gaussian record's is about standard normal."""
+def evidence_of(mode: Any, views: Views, classic: bool, temporal: bool, freedom: int) -> float:
+    """The logarithm of a weighted mean of the views, scaled so that a Gaussian record's is about standard normal.
+
+    A view that ignores correlations swings widely when features move together, and would then drown the others.
+    """
     mean = views.distance
     if temporal:
-        mean = (2 * views.distance + views.drift + 2 * views.shift + 2 * views.volatility) / 7
+        steadiness = STEADY / max(mode.spread_shift, STEADY)
+        weight = 1.25 * steadiness * steadiness * steadiness
+        mean = (views.distance + 0.5 * views.drift + weight * views.shift + 1.5 * views.volatility) / (3 + weight)
     elif not classic:
-        mean = (views.distance + 3 * views.marginal) / 4
+        weight = 3 * mode.spread_distance / mode.spread_marginal if mode.spread_marginal > mode.spread_distance else 3.0
+        mean = (views.distance + weight * views.marginal) / (1 + weight)
     return math.sqrt(freedom / 2) * math.log(mean)
 
 
@@ -81,9 +89,13 @@ def learn_usual(mode: Any, views: Views) -> None:
     mode.usual_drift *= nudge(rate, views.drift)
     mode.usual_shift *= nudge(rate, views.shift)
     mode.usual_volatility *= nudge(rate, views.volatility)
+    mode.spread_distance += rate * (min(max(views.distance - 1, 0.0), 5.0) ** 2 - mode.spread_distance)
+    mode.spread_marginal += rate * (min(max(views.marginal - 1, 0.0), 5.0) ** 2 - mode.spread_marginal)
+    mode.spread_shift += rate * (abs(nudge(1.0, views.shift) - 1) - mode.spread_shift)
 
 
 @inline
 def forget_usual(mode: Any) -> None:
     mode.usual_weight = 0
+    mode.spread_distance = mode.spread_marginal = mode.spread_shift = 0.0
     mode.usual_distance = mode.usual_marginal = mode.usual_drift = mode.usual_shift = mode.usual_volatility = 1
