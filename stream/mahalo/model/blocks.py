@@ -23,12 +23,12 @@ class Block(NamedTuple):
 
     @property
     def head(self) -> np.void:
-        head: np.void = self.memory[: len(HEAD)].view(HEAD)[0]
+        head: np.void = self.memory[: self.layout.bounds[1]].view(HEAD)[0]
         return head
 
     @property
     def features(self) -> Floats:
-        return self.memory[len(HEAD) : self.layout.bounds[2]].reshape(FEATURE_ROWS, -1)
+        return self.memory[self.layout.bounds[1] : self.layout.bounds[2]].reshape(FEATURE_ROWS, -1)
 
     def mark_counters(self, patterns: tuple[str, ...]) -> None:
         """Say which features are counters. Their next values will be their first."""

@@ -52,9 +52,9 @@ def widest_gap(values: Floats, least: int) -> tuple[float, float]:
 
 @kernel
 def standardise(columns: Floats, groups: Ints, group: int) -> Floats:
-    """A group's (d, n) columns as bounded z-scores, with 0 elsewhere, and a spare row."""
+    """A group's (d, n) columns as bounded z-scores, with 0 elsewhere."""
     d, n = columns.shape
-    z = np.zeros((d + 1, n))
+    z = np.zeros((d, n))
     for j in range(d):
         values = ordered(columns[j], groups, group)
         distinct = 0
@@ -71,8 +71,8 @@ def standardise(columns: Floats, groups: Ints, group: int) -> Floats:
 @kernel
 def project(z: Floats) -> Floats:
     """The records' positions on their first principal axis, by power iteration."""
-    d, n = len(z) - 1, z.shape[1]
-    position, axis = z[d], np.zeros(d)
+    d, n = z.shape
+    position, axis = np.zeros(n), np.zeros(d)
     for j in range(d):
         for i in range(n):
             axis[j] += z[j, i] ** 2

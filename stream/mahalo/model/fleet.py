@@ -88,7 +88,7 @@ class Fleet(Store):
         if rejects:
             verdicts[list(rejects)] = intake.REFUSED
 
-        keys, codes = batch.keys.names, np.require(batch.keys.codes, np.int64, "CW")
+        keys, codes = batch.keys.names, np.require(batch.keys.codes, np.int64, ["C", "W"])
         spans, order = np.zeros((len(keys), 3), np.int64), np.empty(len(batch), np.int64)
         usable = kernel.group(given.values, codes, verdicts, spans, order)
         if batch.modes:
@@ -125,7 +125,10 @@ class Fleet(Store):
 
     def _input(self, batch: Batch, explain: Explain, learn: Flags | None) -> Input:
         # Numba compiles anew for each kind of array, so all are brought to one.
-        values, times = np.require(batch.values, np.float64, "CA").view(), np.require(batch.times, np.float64, "CAW")
+        values, times = (
+            np.require(batch.values, np.float64, ["C", "A"]).view(),
+            np.require(batch.times, np.float64, ["C", "A", "W"]),
+        )
         values.flags.writeable = False
         marks = np.full(len(batch), intake.LEARN, np.uint8) if learn is None else learn.astype(np.uint8)
         if not isinstance(explain, str):

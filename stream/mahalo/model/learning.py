@@ -130,11 +130,12 @@ def expect(model: Model, k: int, scale: Floats, loading: Floats, n: float) -> No
 
     That is generalised cross-validation: loading brings records nearer, and a small sample puts new ones further off.
     """
-    mode = model.modes[k]
+    mode, unit = model.modes[k], model.features[state.UNIT]
     freedom, mode.log_volume = mode.watched, 0.0
     for j in range(len(scale)):
         if scale[j] > 0:
             row = model.whitening[k, j]
             freedom -= loading[j] * dot(row, row) * scale[j] ** 2 if variance(model.moments[k, 0], j) > 0 else 0.0
-            mode.log_volume -= 2 * math.log(max(abs(row[j]), 1e-6 / scale[j]))
+            unit[j] = unit[j] or scale[j]  # Modes that watch different features must compare alike in any units.
+            mode.log_volume -= 2 * math.log(unit[j] * max(abs(row[j]), 1e-6 / scale[j]))
     mode.inflation = max(freedom, 0.01) / max(mode.watched, 1.0) / max(1 - freedom / n, 0.05)

@@ -90,18 +90,32 @@ def found(model: Model, rules: Rules, columns: Floats, groups: Ints, group: int)
 
 
 @kernel
+def group_mean(values: Floats, groups: Ints, group: int) -> tuple[float, float]:
+    """With the group's size."""
+    total = size = 0.0
+    for i in range(len(groups)):
+        total += values[i] if groups[i] == group else 0.0
+        size += groups[i] == group
+    return total / size, size
+
+
+@kernel
 def regroup(model: Model, rules: Rules, owner: int, adopted: bool) -> bool:
     """Found modes on the sampled records that no mode explains, or split the mode that owns them.
 
     Returns False, having changed nothing, if the model needs room for more modes first.
     """
-    head, (n, d), splitting = model.head, model.sample.shape, owner != UNEXPLAINED
-    columns, groups, others = np.zeros((d + 1, n)), np.zeros(n, np.int64), 0
+    head, (n, d), splitting, others = model.head, model.sample.shape, owner != UNEXPLAINED, 0
+    columns, groups = np.zeros((d + 1, n)), np.zeros(n, np.int64)
     for i in range(n):
         slot = (int(head.sampled) + i) % n
         groups[i], columns[d, i] = 0 if model.tags[OWNER, slot] == owner else -1, model.tags[REMOTENESS, slot]
         for j in range(d):
             columns[j, i] = model.sample[slot, j]
+    # The gate opens a little after a key comes back, so some of the unexplained records are ordinary ones.
+    ordinary = -math.inf if splitting else group_mean(columns[d], groups, 0)[0] - 1.5
+    for i in range(n):
+        groups[i] = -1 if columns[d, i] < ordinary else groups[i]
     for k in range(len(model.modes)):
         others += model.modes[k].alive > 0 and k + 1 != owner
     count = cluster(columns[:d], groups, MAX_MODES - others if splitting else 4, SPLIT_CROSSINGS if splitting else 0)
@@ -113,11 +127,8 @@ def regroup(model: Model, rules: Rules, owner: int, adopted: bool) -> bool:
         model.modes[owner - 1].alive = 0
     old, adopting = int(head.mode), others > 0 and not splitting
     for group in range(count):
-        remoteness = size = 0.0
-        for i in range(n):
-            remoteness += columns[d, i] if groups[i] == group else 0.0
-            size += groups[i] == group
-        if adopting and remoteness < 0.3 * size:  # These records are where they always were, and only move differently.
+        remoteness, size = group_mean(columns[d], groups, group)
+        if adopting and remoteness < 0.3:  # These records are where they always were, and only move differently.
             clear(model.profiles[old, STEPS:])
             model.modes[old].usual_weight, model.modes[old].changed = 0, model.modes[old].changed + 1
         else:

@@ -1,7 +1,5 @@
 """One keyless record at a time, through the same kernel, with the arrays of a batch made once and used again."""
 
-from itertools import compress
-
 import numpy as np
 
 from mahalo.arrays import Floats
@@ -26,7 +24,7 @@ class Single:
         self._marks, self._out = np.zeros(1, np.uint8), Output.blank(1, len(features))
         values, time = self.row[None], np.full(1, np.nan)
         values.flags.writeable = False
-        ids, columns = (np.array(list(compress(part, known)), part.dtype) for part in (given.ids, given.columns))
+        ids, columns = given.ids[known], given.columns[known]
         batch = Input(values, ids, columns, time, time, self._marks, np.array([np.inf]))
         self._verdict, code, order, span = *np.zeros((3, 1), np.int64), np.zeros((1, 3), np.int64)
         self._group = values, code, self._verdict, span, order

@@ -42,13 +42,13 @@ MODE = _record(
 )
 
 # Rows of `features`.
-ID, IS_COUNTER, LAST_SEEN, COUNT, COUNT_TIME, PEAK = range(6)
-PREVIOUS, LEVEL, WHITE_LEVEL, VOLATILITY, VISIT_MEAN, VISIT_COUNT = range(6, 12)
+ID, IS_COUNTER, LAST_SEEN, COUNT, COUNT_TIME, PEAK, UNIT = range(7)
+PREVIOUS, LEVEL, WHITE_LEVEL, VOLATILITY, VISIT_MEAN, VISIT_COUNT = range(7, 13)
 # Rows of `profiles`: what scoring reads, then the sums behind the temporal views. A precision of 0 means unwatched.
 CENTRE, PRECISION, GRAIN, SHIFT_SHARE, SHIFT_PRECISION, SHIFT_REACH = range(6)
 USUAL_VOLATILITY, VOLATILITY_PRECISION, VOLATILITY_REACH = range(6, 9)
 STEPS, MOVES, SQUARES, STEP_SQUARES, FAST_SQUARES, LEVEL_SQUARES, VOLATILITIES, VOLATILITY_SQUARES = range(9, 17)
-FEATURE_ROWS, PROFILE_ROWS = 12, 17
+FEATURE_ROWS, PROFILE_ROWS = 13, 17
 # Rows of `moments`; the scatter matrix's upper triangle follows them.
 WEIGHT, MEAN, MEAN_ERROR, FOURTH, SCATTER = range(5)
 # Columns of `knots`.
@@ -95,7 +95,7 @@ class Layout(NamedTuple):
 
     def view(self, block: Floats) -> Model:
         arrays = self.arrays(block)
-        return Model(**arrays | {"head": arrays["head"].view(HEAD)[0], "modes": arrays["modes"].view(MODE)[:, 0]})
+        return Model(**arrays)._replace(head=arrays["head"].view(HEAD)[0], modes=arrays["modes"].view(MODE)[:, 0])
 
 
 @lru_cache(maxsize=1024)
@@ -103,9 +103,9 @@ def layout(rules: Rules, d: int, k: int) -> Layout:
     parts, rows = 1 + math.ceil(rules.window / CHUNK_ROWS), rules.window or PENDING_ROWS
     sample = 0 if rules.classic else SAMPLE_ROWS
     shapes = {
-        "head": (len(HEAD),),
+        "head": (HEAD.itemsize // 8,),
         "features": (FEATURE_ROWS, d),
-        "modes": (k, len(MODE)),
+        "modes": (k, MODE.itemsize // 8),
         "profiles": (k, PROFILE_ROWS, d),
         "whitening": (k, d, d),
         "tail": (TAIL_BINS + EXCURSION_ROWS,),

@@ -157,5 +157,5 @@ def fit(rows: Floats, settings: ModelSettings) -> tuple[Floats, Floats]:
     """The mean of (n, d) rows and W, (d, d), so that a distance is |W (x - mean)|."""
     d = rows.shape[1]
     moments, matrix = np.zeros((SCATTER + d, d)), np.zeros((d, d))
-    _fit(np.require(rows, np.float64, "CW"), moments, matrix, Rules.of(Config(model=settings)))
+    _fit(np.require(rows, np.float64, ["C", "W"]), moments, matrix, Rules.of(Config(model=settings)))
     return moments[MEAN].copy(), matrix.T.copy()
