@@ -120,7 +120,7 @@ def split(columns: Floats, groups: Ints, group: int, new: int, least: int, cross
 
 @kernel
 def cluster(columns: Floats, groups: Ints, most: int, crossings: int) -> int:
-    """Divide group 0 of the (d, n) columns into at most `most` groups, blanking outliers. Returns how many."""
+    """Divide group 0 of the (d, n) columns into at most `most` groups. Returns how many."""
     members = 0
     for group in groups:
         members += group == 0
@@ -130,7 +130,13 @@ def cluster(columns: Floats, groups: Ints, most: int, crossings: int) -> int:
             found += 1
         else:
             group += 1
-    for group in range(found):
+    return found
+
+
+@kernel
+def blank_outliers(columns: Floats, groups: Ints, count: int) -> None:
+    """Make outlying values missing ones, so that an anomaly does not stretch a new mode."""
+    for group in range(count):
         for column in columns:
             values = ordered(column, groups, group)
             if len(values) >= 4:
@@ -138,4 +144,3 @@ def cluster(columns: Floats, groups: Ints, most: int, crossings: int) -> int:
                 for i in range(len(column)):
                     if groups[i] == group and abs(column[i] - middle) > OUTLYING * (high - low) / 2.56 > 0:
                         column[i] = math.nan
-    return found

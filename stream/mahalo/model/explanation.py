@@ -12,12 +12,12 @@ from mahalo.model.state import CENTRE, PRECISION, Model
 
 
 @inline
-def explain(model: Model, rules: Rules, k: int, work: Work, i: int, evidence: Floats, row: int) -> None:
-    """Fill one row of each part of the `Evidence`."""
+def explain(model: Model, rules: Rules, k: int, work: Work, i: int, evidence: Floats) -> None:
+    """Fill a record's row of each part of the `Evidence`."""
     profile, features, record, residual = model.profiles[k], model.features, work.records[i], work.residual
     for part in range(len(evidence)):
-        for column in range(evidence.shape[2]):
-            evidence[part, row, column] = math.nan
+        for column in range(evidence.shape[1]):
+            evidence[part, column] = math.nan
     for j in range(len(record)):
         if math.isnan(residual[j]):
             continue
@@ -32,9 +32,9 @@ def explain(model: Model, rules: Rules, k: int, work: Work, i: int, evidence: Fl
             blame += 3 * level * level * profile[state.SHIFT_PRECISION, j] * profile[state.SHIFT_SHARE, j]
         offset, slack = (work.offsets[i, j], work.slack[i, j]) if rules.period else (0.0, 0.0)
         widening, column = math.sqrt(1 + slack * slack * profile[PRECISION, j]), work.own[j]
-        evidence[0, row, column] = record[j] + offset
-        evidence[1, row, column] = profile[CENTRE, j] + offset
-        evidence[2, row, column] = widening / math.sqrt(profile[PRECISION, j])
-        evidence[3, row, column] = record[j] + offset - widening * unexpected
-        evidence[4, row, column] = widening / math.sqrt(precision)
-        evidence[5, row, column] = blame
+        evidence[0, column] = record[j] + offset
+        evidence[1, column] = profile[CENTRE, j] + offset
+        evidence[2, column] = widening / math.sqrt(profile[PRECISION, j])
+        evidence[3, column] = record[j] + offset - widening * unexpected
+        evidence[4, column] = widening / math.sqrt(precision)
+        evidence[5, column] = blame

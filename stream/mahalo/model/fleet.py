@@ -119,7 +119,7 @@ class Fleet(Store):
             rejects=dict(sorted(rejects.items())),
             features=batch.features,
             explained=out.explained,
-            evidence=Evidence(*out.evidence),
+            evidence=Evidence(*out.evidence.swapaxes(0, 1)),
             temporal=out.temporal,
         )
 

@@ -41,12 +41,12 @@ class Output(NamedTuple):
     temporal: Flags
     explained: Flags
     evidence: Floats
-    """(6, n, d), in the order of `Evidence`."""
+    """(n, 6, d), in the order of `Evidence`. Rows that are not explained are never touched."""
 
     @classmethod
     def blank(cls, n: int, d: int) -> "Output":
         numbers, flags = np.full((3, n), np.nan), np.zeros((4, n), bool)
-        return cls._make([np.full(n, WARMING, np.uint8), *numbers, *flags, np.empty((6, n, d))])
+        return cls._make([np.full(n, WARMING, np.uint8), *numbers, *flags, np.empty((n, 6, d))])
 
 
 @inline

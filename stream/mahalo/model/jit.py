@@ -50,6 +50,11 @@ def entry(function: F) -> F:
     return cast(F, numba.njit(function, cache=True, nogil=True, **_OPTIONS))
 
 
+def direct(function: Any, *arguments: Any) -> Any:
+    """An `entry` for arguments of exactly these types. It skips checking them, which is most of a small call's cost."""
+    return function.compile(tuple(map(numba.typeof, arguments)))
+
+
 class _Announcement(event.Listener):  # type: ignore[misc]
     """Explains the one long wait. Numba sends no event when it loads from its cache."""
 

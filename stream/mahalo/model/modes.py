@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from mahalo.arrays import Floats, Ints
-from mahalo.model.clusters import cluster
+from mahalo.model.clusters import blank_outliers, cluster
 from mahalo.model.jit import inline, kernel
 from mahalo.model.learning import next_row
 from mahalo.model.moments import catch_up, clear
@@ -123,6 +123,7 @@ def regroup(model: Model, rules: Rules, owner: int, adopted: bool) -> bool:
         return True
     if len(model.modes) < min(others + count, MAX_MODES):
         return False
+    blank_outliers(columns[:d], groups, count)
     if splitting:
         model.modes[owner - 1].alive = 0
     old, adopting = int(head.mode), others > 0 and not splitting

@@ -3,7 +3,7 @@
 import math
 
 from mahalo.model.calibration import calibrate
-from mahalo.model.jit import inline, kernel
+from mahalo.model.jit import inline, kernel, viewer
 from mahalo.model.learning import refresh
 from mahalo.model.modes import expire, regroup
 from mahalo.model.rules import Rules
@@ -40,7 +40,7 @@ def mark_gone(model: Model) -> bool:
     return found
 
 
-@inline
+@viewer
 def change_modes(model: Model, rules: Rules) -> bool:
     """Found, split and retire modes. Returns False if the model needs room for more of them first."""
     head, first, unexplained = model.head, model.head.refreshes == 0, 0
@@ -64,7 +64,7 @@ def change_modes(model: Model, rules: Rules) -> bool:
     return True
 
 
-@inline
+@viewer
 def refresh_modes(model: Model, rules: Rules) -> float:
     """Returns the records behind the youngest mode in use."""
     head, youngest, heaviest = model.head, math.inf, 0.0

@@ -1,5 +1,7 @@
 """One keyless record at a time, through the same kernel, with the arrays of a batch made once and used again."""
 
+from typing import Any
+
 import numpy as np
 
 from mahalo.arrays import Floats
@@ -7,11 +9,14 @@ from mahalo.model import intake, kernel
 from mahalo.model.features import identify
 from mahalo.model.fleet import Fleet
 from mahalo.model.intake import Input, Output
+from mahalo.model.jit import direct
 from mahalo.records.batch import NO_KEY
 
 
 class Single:
     """For records that have these `features`, while the fleet's keyless model keeps its block of memory."""
+
+    _kernel: Any = None
 
     def __init__(self, fleet: Fleet, features: tuple[str, ...]) -> None:
         place = fleet.unnamed[NO_KEY]
@@ -33,7 +38,8 @@ class Single:
     def _run(self, learn: bool) -> bool:
         self._marks[0], self._verdict[0] = intake.LEARN if learn else 0, intake.USABLE
         kernel.group(*self._group)
-        return not kernel.advance(*self._advance, learn)
+        Single._kernel = Single._kernel or direct(kernel.advance, *self._advance, learn)
+        return not Single._kernel(*self._advance, learn)
 
     def peek(self) -> tuple[float, float]:
         """The score and distance of `row` over the features that the model knows, or zeros. Changes nothing."""

@@ -62,7 +62,7 @@ def step(model: Model, rules: Rules, work: Work, i: int, batch: Input, row: int,
         if head.ready:
             report(model, batch, out, row, square, freedom, score)
             if out.explained[row]:
-                explain(model, rules, k, work, i, out.evidence, row)
+                explain(model, rules, k, work, i, out.evidence[row])
         if not rules.classic:
             trusted = score if head.ready or views.distance > WILD else 0.0
             gate.press(model, trusted, views.distance)
@@ -92,6 +92,6 @@ def step(model: Model, rules: Rules, work: Work, i: int, batch: Input, row: int,
     learning.learn(model, rules, k, work, i, 1.0 if rules.classic else learning.pull(model, k, square, freedom))
     model.modes[k].last_used = head.clock
     if freedom:
-        learn_usual(model.modes[k], views)
+        learn_usual(model.modes[k], views, rules.classic)
         if not (rules.classic or head.broken):
             dynamics.learn_dynamics(model.features, model.profiles[k], work.steps, work.residual)

@@ -81,10 +81,12 @@ def nudge(rate: float, ratio: float) -> float:
 
 
 @inline
-def learn_usual(mode: Any, views: Views) -> None:
+def learn_usual(mode: Any, views: Views, classic: bool) -> None:
     mode.usual_weight += 1
     rate = 1 / (mode.usual_weight + 5)
     mode.usual_distance *= nudge(rate, views.distance)
+    if classic:
+        return
     mode.usual_marginal *= nudge(rate, views.marginal)
     mode.usual_drift *= nudge(rate, views.drift)
     mode.usual_shift *= nudge(rate, views.shift)
