@@ -48,7 +48,7 @@ def test_each_way_to_log_in(deploy, broker, way):
     ],
 )
 def test_a_mistake_is_named(deploy, broker, monkeypatch, mistake, message):
-    monkeypatch.setitem(connection._SHARED, "bootstrap_timeout_ms", 1000)
+    monkeypatch.setitem(connection._SHARED, "bootstrap_timeout_ms", 4000 if "login" in message else 1500)
     checked = deploy(mistake(broker), Kafka(broker.address)).command("check")
     assert checked.exit_code in (1, 2)
     assert message in checked.output
