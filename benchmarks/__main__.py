@@ -15,6 +15,7 @@ GROUPS = {
     "river": ("library", "score_one plus learn_one, against HalfSpaceTrees"),
     "cliffs": ("library", "sliding windows, missing values, an alarm storm and 2,048 features"),
     "keys": ("library", "50,000 keys"),
+    "scrape": ("monitoring", "a scrape with 50,000 keys"),
     "files": ("commands", "mahalo score and backtest on a CSV file, whole process, against River"),
     "flat": ("commands", "their peak memory as the file grows"),
     "startup": ("commands", "help, a small file, and the first compilation"),

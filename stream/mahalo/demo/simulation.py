@@ -43,7 +43,7 @@ RELEASE = Fault("new release", 600, {"net.mbps": 0.5, "http.latency_ms": 0.6})
 CYCLE = 300
 SCRIPT = {10: SPIN, 70: LEAK, 130: DISK, 180: SPIN, 240: RELEASE, 292: DISK}
 """The faults by their step in each cycle."""
-CALM = 2 * CYCLE
+CALM = 6 * CYCLE
 """The first steps have none."""
 HISTORY = CALM + CYCLE
 

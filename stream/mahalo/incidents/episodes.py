@@ -12,7 +12,7 @@ from mahalo.model.result import Result
 # Scores here are on the scale of the default threshold. benchmarks/false_incidents.py checks these figures.
 THRESHOLD, SPAN = 3.0, 6.0
 # For an independent key, then an autocorrelated one, whose false alarms come in runs and whose faults last.
-ALLOWANCE, EXTREME = np.array([2.0, 4.0]), np.array([10.0, 20.0])
+ALLOWANCE, EXTREME = np.array([2.0, 4.0]), np.array([10.0, 15.0])
 LEAST, MOST = 1 / 60, 0.45  # Weak alarms add up in the end, and two outliers of a heavy tail never do.
 BARE = 1 / SPAN
 DRAIN = 0.02
