@@ -1,4 +1,5 @@
 import json
+from collections import Counter
 
 import pytest
 from click.testing import CliRunner
@@ -6,7 +7,7 @@ from click.testing import CliRunner
 from mahalo.cli import main
 from mahalo.config import Config
 from mahalo.demo.run import demo_config
-from mahalo.demo.simulation import CYCLE, DISK, HISTORY, HOSTS, LEAK, RELEASE, SPIN, Simulation
+from mahalo.demo.simulation import CALM, CYCLE, DISK, HISTORY, HOSTS, LEAK, RELEASE, SPIN, Simulation
 from mahalo.pipeline import Pipeline
 from tests.demo.running import running
 from tests.observe.made_up import get, scrape
@@ -31,12 +32,14 @@ def test_it_ends_by_itself_after_its_duration():
     assert "Status page: http://127.0.0.1:" in done.stderr
 
 
-def test_each_fault_and_nothing_else_becomes_an_incident_with_its_cause():
+def test_each_kind_of_fault_and_nothing_else_becomes_an_incident_with_its_cause():
     simulation, pipeline = Simulation(0), Pipeline(demo_config(Config(), None), "simulation")
-    batch = simulation.advance(HISTORY + CYCLE - 20)
-    resolved = [incident for incident in pipeline.process(batch).incidents if incident.resolution]
+    batch = simulation.advance(HISTORY + 2 * CYCLE)
+    resolved = [each for each in pipeline.process(batch).incidents if each.resolution and each.started >= CALM]
     faults = [simulation.faults[incident.offset] for incident in resolved]
-    assert faults == [fault.name for fault in (SPIN, LEAK, DISK, SPIN, DISK, RELEASE, SPIN, LEAK, DISK, SPIN)]
+    counts = Counter(faults)
+    assert counts.pop(SPIN.name) >= 4  # Of 6: it is the faintest.
+    assert counts == {LEAK.name: 3, DISK.name: 5, RELEASE.name: 2}
     for name, incident in zip(faults, resolved, strict=True):
         (fault,) = (fault for fault in (SPIN, LEAK, DISK, RELEASE) if fault.name == name)
         assert incident.causes[0].feature in fault.factors

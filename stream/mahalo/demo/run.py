@@ -29,7 +29,7 @@ def demo_config(given: Config, brokers: str | None) -> Config:
             "name": "demo",
             "kafka": connection | {"brokers": brokers or [], "topic": TOPIC},
             "input": {"key": "host", "time": "ts"},
-            "model": {"adopt_after": 90},
+            "model": {"adopt_after": 200},
             "http": given.http,
         }
     )

@@ -55,18 +55,22 @@ def calibrate(model: Model, rules: Rules) -> None:
     for i in range(TAIL_BINS):
         total += tail[i]
     # Autocorrelated records exceed in runs, so they say less.
-    run, trust = (4 + 0.07 * head.slowness, 20 / (1 + 0.05 * head.slowness)) if head.temporal else (1.0, 20.0)
+    run, trust = (4 + 0.07 * head.slowness, 10 / (1 + 0.025 * head.slowness)) if head.temporal else (1.0, 20.0)
     share = min(max(rules.false_alarm_rate * (1 if rules.quantile else 20), EXCEEDANCES * run / (total + 1e-9)), 0.3)
     scale, independent = math.sqrt(max(head.width, 1.0) / 2), share * total / run
     head.tail_median, head.tail_knot, excess = 0.0, 0.6, 0.7
     if total >= EXCEEDANCES:
         head.tail_median = upper(tail, total / 2)[0]
         head.tail_knot, excess = upper(tail, share * total)
-    if not rules.quantile:  # Lean a little on a Gaussian's excess, which is about 0.4.
-        excess = (independent * max(excess, 0.1) + 3 * 0.4) / (independent + 3) if total >= EXCEEDANCES else excess
+    if not rules.quantile and total >= EXCEEDANCES:  # Lean a little on a Gaussian's excess, which is about 0.4.
+        excess = (independent * max(excess, 0.1) + 3 * 0.4) / (independent + 3)
+    lightness = 1 - excess / scale / HEAVY
+    # Views of few degrees of freedom widen an autocorrelated key's excess, though their tails are light.
+    head.tail_bend = (min(max(4 * lightness, 0.2), 0.6) if head.temporal else max(0.7 * lightness, 1e-9)) / scale
+    if not rules.quantile:
         excess = min(excess, scale * (HEAVIEST_TEMPORAL if head.temporal else HEAVIEST))
+    head.tail_bend = min(head.tail_bend, 0.5 / max(excess, 0.02))
     head.tail_depth, head.tail_excess, head.tail_trust = -math.log(share), max(excess, 0.02), independent + trust
-    head.tail_bend = 0.7 * max(1 - excess / scale / HEAVY, 1e-9) / scale
 
     # A young model changes fast, so what it said earlier soon stops counting. The tail needs a long memory even so.
     memory = max(rules.window or 1 / max(1 - rules.decay, 1e-12), 1000.0, EXCEEDANCES / rules.false_alarm_rate)

@@ -46,9 +46,15 @@ def whiten_records(model: Model, rules: Rules, work: Work, n: int) -> None:
     d = work.records.shape[1]
     for k in range(len(model.modes)):
         if model.modes[k].alive:
+            matrix, white = model.whitening[k], work.white[k]
             for i in range(n):
-                residual_from(model, rules, k, work, i, work.white[k, i], 0.0)
-            fortran("dtrmm", (LEFT, LOWER, PLAIN, PLAIN, d, n, 1.0, model.whitening[k], d, work.white[k], d))
+                residual_from(model, rules, k, work, i, white[i], 0.0)
+            if n > 1:
+                fortran("dtrmm", (LEFT, LOWER, PLAIN, PLAIN, d, n, 1.0, matrix, d, white, d))
+            else:  # A fleet's keys mostly bring one record each, which is not worth BLAS's packing of the matrix.
+                fortran("dgemv", (PLAIN, d, d, 1.0, matrix, d, white, 1, 0.0, white[1], 1))
+                for j in range(d):
+                    white[0, j] = white[1, j]
 
 
 @inline

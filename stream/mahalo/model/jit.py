@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 _OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True, "fastmath": {"reassoc", "contract", "nsz"}}
 _SOURCE = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))).hexdigest()
 
-for _library, _names in {"blas": "dsyrk dtrmm", "lapack": "dgerqf dlasrt dpotrf dsyevd dtrtri"}.items():
+for _library, _names in {"blas": "dgemv dsyrk dtrmm", "lapack": "dgerqf dlasrt dpotrf dsyevd dtrtri"}.items():
     for _name in _names.split():
         binding.add_symbol(f"mahalo_{_name}", get_cython_function_address(f"scipy.linalg.cython_{_library}", _name))
 

@@ -60,7 +60,7 @@ def _checked(block: bytes, encoding: str) -> bytes:
 def _short(blocks: Iterable[bytes], most: int) -> Iterator[bytes]:
     """At most `most` lines at a time, since rows far shorter than the header still take its width in memory."""
     for block in blocks:
-        if block.count(b"\n") <= most:
+        if np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")) <= most:
             yield block
         else:
             lines = block.splitlines(keepends=True)
