@@ -24,11 +24,11 @@ def test_a_runaway_worker_keeps_every_feature_within_its_usual_range():
         assert np.all((np.nanmin(clean, 0) < broken.mean(0)) & (broken.mean(0) < np.nanmax(clean, 0)))
 
 
-def test_the_sample_file_holds_a_day_with_its_faults_named(tmp_path):
+def test_the_sample_file_holds_two_days_with_their_faults_named(tmp_path):
     done = CliRunner().invoke(main, ["demo", "--write", str(tmp_path / "hosts.csv")])
     assert done.exit_code == 0, done.output
     table = pl.read_csv(tmp_path / "hosts.csv")
     assert table.columns == ["ts", "host", *FEATURES, "fault"]
-    assert (table["ts"].n_unique(), set(table["host"])) == (24 * 60, set(HOSTS))
+    assert (table["ts"].n_unique(), set(table["host"])) == (2 * 24 * 60, set(HOSTS))
     assert set(table["fault"].drop_nulls()) == {fault.name for fault in SCRIPT.values()}
     assert np.isfinite(table.select(list(FEATURES)).to_numpy()).all()

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 @click.option("--brokers", metavar="HOST:PORT,...", help="Go through Kafka, by the topic mahalo-demo.")
 @click.option("--duration", type=click.FloatRange(0), default=inf, metavar="SECONDS", help="Stop after this long.")
 @click.option("--produce-only", is_flag=True, help="With --brokers: send the records, and leave scoring to others.")
-@click.option("--write", type=click.Path(dir_okay=False, path_type=Path), help="Only save a day of records as CSV.")
+@click.option("--write", type=click.Path(dir_okay=False, path_type=Path), help="Only save sample records as CSV.")
 def demo(config: "Config", brokers: str | None, duration: float, produce_only: bool, write: Path | None) -> None:
     """Watch a simulated fleet with injected faults.
 

@@ -9,11 +9,11 @@ import polars as pl
 from mahalo.demo.simulation import Simulation
 from mahalo.records.output import replacing
 
-MINUTES = 24 * 60
+MINUTES = 2 * 24 * 60
 
 
 def write_sample(path: Path) -> int:
-    """Write one day as CSV, at a record a minute for each host. Returns the number of rows."""
+    """Write two days as CSV, at a record a minute for each host. Returns the number of rows."""
     simulation = Simulation(datetime(2026, 3, 2, tzinfo=UTC).timestamp(), interval=60)
     batch = simulation.advance(MINUTES)
     columns = {
