@@ -154,3 +154,21 @@ def test_counters_become_rates_and_a_reset_is_quiet():
     assert not result.alarm[2000:2002].any()
     assert result.alarm.mean() < 0.003
     assert result.explain(2500)[0][:2] == ("0", pytest.approx(200))
+
+
+@pytest.mark.parametrize("at", [10, 2000])
+def test_a_glitch_in_a_constant_does_not_blind_it(at):
+    X = noise(4100)
+    X[:, 0] = 0
+    X[at, 0], X[4000:, 0] = 1e12, 500
+    assert Detector().process(X).alarm[4000:].all()
+
+
+@each_kind
+def test_a_blip_that_a_still_feature_keeps_making_stops_alarming(phi):
+    X, blips = noise(12_000, phi=phi), np.arange(1000, 12_000, 300)
+    X[:, 0] = 0
+    X[blips, 0] = 0.2
+    alarm = Detector().process(X).alarm[blips]
+    assert alarm[:2].all()
+    assert alarm[15:].mean() < 0.2

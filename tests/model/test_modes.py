@@ -98,3 +98,9 @@ def test_a_frozen_key_learns_and_adopts_nothing_until_resumed():
     assert detector.baseline().records == 2000
     detector.models.resume("")
     assert detector.process(X[6000:]).adopted.sum() == 1
+
+
+def test_small_counts_are_not_taken_for_modes():
+    rng, detector = np.random.default_rng(0), Detector()
+    detector.process(rng.poisson([0.02, 0.8, 30], (60_000, 3)), keys=np.arange(60_000) % 20)
+    assert {len(detector.baseline(key).modes) for key in range(20)} == {1}

@@ -48,6 +48,16 @@ def upper(tail: Floats, weight: float) -> tuple[float, float]:
     return 0.0, 0.0
 
 
+@inline
+def bend(excess: float, scale: float, independent: float, temporal: bool) -> float:
+    """How much faster than exponential the tail falls: hardly for a power law, and most for a Gaussian's excess."""
+    lightness = 1 - excess / scale / HEAVY
+    # Views of few degrees of freedom widen an autocorrelated key's excess, though their tails are light.
+    power = min(max(4 * lightness, 0.2), 0.6) if temporal else max(0.7 * lightness, 1e-9)
+    gaussian = 0.3 if temporal else 0.14 / max(excess, 1e-3)
+    return max(power / scale, gaussian * min((0.55 - excess) / 0.15, independent / EXCEEDANCES, 1.0))
+
+
 @kernel
 def calibrate(model: Model, rules: Rules) -> None:
     """Fit the tail to the histogram, then let the histogram fade."""
@@ -62,15 +72,14 @@ def calibrate(model: Model, rules: Rules) -> None:
     if total >= EXCEEDANCES:
         head.tail_median = upper(tail, total / 2)[0]
         head.tail_knot, excess = upper(tail, share * total)
-    if not rules.quantile and total >= EXCEEDANCES:  # Lean a little on a Gaussian's excess, which is about 0.4.
-        excess = (independent * max(excess, 0.1) + 3 * 0.4) / (independent + 3)
-    lightness = 1 - excess / scale / HEAVY
-    # Views of few degrees of freedom widen an autocorrelated key's excess, though their tails are light.
-    head.tail_bend = (min(max(4 * lightness, 0.2), 0.6) if head.temporal else max(0.7 * lightness, 1e-9)) / scale
+        prior = 0.0 if rules.quantile else 3 * min(300 / total, 1.0)  # A young key leans on a Gaussian's excess.
+        excess = (independent * excess + prior * 0.4) / (independent + prior)
+    head.tail_bend = bend(excess, scale, independent, head.temporal > 0)
     if not rules.quantile:
         excess = min(excess, scale * (HEAVIEST_TEMPORAL if head.temporal else HEAVIEST))
-    head.tail_bend = min(head.tail_bend, 0.5 / max(excess, 0.02))
-    head.tail_depth, head.tail_excess, head.tail_trust = -math.log(share), max(excess, 0.02), independent + trust
+    head.tail_depth, head.tail_trust = -math.log(share), independent + trust
+    head.tail_excess = max(excess, min(1 / scale / scale, 0.02 if rules.quantile else 0.1))  # Constants have no tail.
+    head.tail_bend = min(head.tail_bend, 0.5 / head.tail_excess)
 
     # A young model changes fast, so what it said earlier soon stops counting. The tail needs a long memory even so.
     memory = max(rules.window or 1 / max(1 - rules.decay, 1e-12), 1000.0, EXCEEDANCES / rules.false_alarm_rate)

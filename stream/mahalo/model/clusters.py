@@ -141,6 +141,8 @@ def blank_outliers(columns: Floats, groups: Ints, count: int) -> None:
             values = ordered(column, groups, group)
             if len(values) >= 4:
                 low, middle, high = values[len(values) // 10], values[len(values) // 2], values[-1 - len(values) // 10]
+                # A feature that mostly stands still loses only a value that is far beyond all its others.
+                reach = OUTLYING * ((high - low) / 2.56 or values[-2] - values[1])
                 for i in range(len(column)):
-                    if groups[i] == group and abs(column[i] - middle) > OUTLYING * (high - low) / 2.56 > 0:
+                    if groups[i] == group and abs(column[i] - middle) > reach:
                         column[i] = math.nan

@@ -58,5 +58,5 @@ def tally(model: Model, strange: bool, elapsed: float) -> bool:
     head, before = model.head, model.head.strange
     head.strange = max(before + (elapsed if strange else -LEAK * elapsed), 0.0)
     if head.strange == 0:
-        head.visits = head.unexplained = 0
+        head.visits, head.unexplained, head.strange_since = 0, 0, head.clock
     return bool(before > 0 and head.strange == 0)

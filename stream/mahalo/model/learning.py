@@ -58,9 +58,9 @@ def learn(model: Model, rules: Rules, k: int, work: Work, i: int, share: float) 
 
 
 @inline
-def note_peaks(model: Model, k: int, residual: Floats) -> None:
+def note_peaks(model: Model, k: int, residual: Floats, steps: Floats) -> None:
     """Remember how far each feature goes at the start of an excursion, learned or not. One event moves it little."""
-    profile, peak, far = model.profiles[k], model.features[PEAK], 0
+    profile, peak, last_spike, far = model.profiles[k], model.features[PEAK], model.features[state.LAST_SPIKE], 0
     for j in range(len(residual)):
         far += (residual[j] * residual[j] * profile[PRECISION, j] > 9) & (abs(residual[j]) > peak[j])
     for j in range(len(residual) if far and model.head.excursion < 20 else 0):
@@ -68,8 +68,10 @@ def note_peaks(model: Model, k: int, residual: Floats) -> None:
         if size > peak[j] and size * size * profile[PRECISION, j] > 9:
             if not dynamics.is_sparse(profile, j):
                 peak[j] = min(size, 2 * peak[j] + 4 / math.sqrt(profile[PRECISION, j]))
-            elif model.head.excursion <= 3:
-                peak[j] += 0.08 * (size - peak[j])
+            elif model.head.excursion <= 3 and abs(steps[j]) > size / 2:
+                # Its own scale cannot tell a glitch from a spike, so a size counts only once it has come twice.
+                peak[j] += 0.2 * max(min(size, last_spike[j]) - peak[j], 0.0)
+                last_spike[j] = size
 
 
 @kernel

@@ -14,10 +14,12 @@ from mahalo.model.state import FOURTH, MAX_MODES, NOBODY, OWNER, REMOTENESS, STE
 from mahalo.model.views import forget_usual
 
 GOLDEN = (math.sqrt(5) - 1) / 2
+DENSE = 24
+"""Unexplained records that are all sampled. After them, ordinary ones no longer push any out."""
 BORROWED = 4
 """For each record that it is founded on, an adopted mode borrows the covariance of this many from the old one."""
 SPLIT_CROSSINGS = 3
-"""A mode is split only at a gap that the key goes back and forth across."""
+"""An established mode is split only at a gap that the key goes back and forth across."""
 EXPIRES_AFTER = 3
 """In units of `adopt_after`."""
 ESTABLISHED = 320
@@ -28,9 +30,9 @@ ESTABLISHED = 320
 def sample(model: Model, record: Floats, owner: int, distance_view: float) -> None:
     """Keep every record of a young key or a fresh outage, and later one in eight."""
     head = model.head
-    share = max(128 / head.age, 1 / 8, 1.0 if head.closed and head.unexplained < 24 else 0.0)
+    share = max(128 / head.age, 1 / 8, 1.0 if head.closed and head.unexplained < DENSE else 0.0)
     turns = head.age * GOLDEN  # The golden ratio spreads the choices evenly and falls in step with no cycle.
-    if turns - math.floor(turns) < share:
+    if turns - math.floor(turns) < share and (owner == UNEXPLAINED or head.unexplained < DENSE):
         i = int(head.sampled) % len(model.sample)
         head.sampled += 1
         head.unexplained += owner == UNEXPLAINED
@@ -118,7 +120,8 @@ def regroup(model: Model, rules: Rules, owner: int, adopted: bool) -> bool:
         groups[i] = -1 if columns[d, i] < ordinary else groups[i]
     for k in range(len(model.modes)):
         others += model.modes[k].alive > 0 and k + 1 != owner
-    count = cluster(columns[:d], groups, MAX_MODES - others if splitting else 4, SPLIT_CROSSINGS if splitting else 0)
+    crossings = SPLIT_CROSSINGS if splitting and head.age > ESTABLISHED else 0
+    count = cluster(columns[:d], groups, MAX_MODES - others if splitting else 4, crossings)
     if splitting and count == 1:
         return True
     if len(model.modes) < min(others + count, MAX_MODES):
@@ -140,6 +143,13 @@ def regroup(model: Model, rules: Rules, owner: int, adopted: bool) -> bool:
     disown(model.tags, NOBODY if splitting else UNEXPLAINED)
     head.broken, head.next_refresh = 1, 0
     return True
+
+
+@inline
+def use(model: Model, k: int, elapsed: float) -> None:
+    """A mode counts as in use while it takes one record in twenty, so stray records keep none alive."""
+    mode = model.modes[k]
+    mode.last_used = min(mode.last_used + 20 * elapsed, model.head.clock)
 
 
 @inline

@@ -15,7 +15,7 @@ GONE = -math.inf
 """The `LAST_SEEN` of a feature that is to be dropped."""
 MIN_ADOPTED_ROWS = 8
 RECURRING = 4
-"""Visits to somewhere far. If they fill a good part of a young key's life, that is a mode it had not yet shown."""
+"""Visits to somewhere far. If they fill over a quarter of the time, that is a mode, and is adopted sooner."""
 TEMPORAL_FROM, TEMPORAL_UNTIL = 0.03, 0.01
 """Mean squared autocorrelations, net of chance."""
 
@@ -44,7 +44,8 @@ def mark_gone(model: Model) -> bool:
 def change_modes(model: Model, rules: Rules) -> bool:
     """Found, split and retire modes. Returns False if the model needs room for more of them first."""
     head, first, unexplained = model.head, model.head.refreshes == 0, 0
-    due = head.strange >= rules.adopt_after or (head.visits >= RECURRING and head.strange >= head.clock / 6)
+    enough = max((head.clock - head.strange_since) / 6, min(head.clock / 6, rules.adopt_after / 3))
+    due = head.strange >= rules.adopt_after or (head.visits >= RECURRING and head.strange >= enough)
     for i in range(len(model.sample) if due or head.accepting else 0):
         unexplained += model.tags[OWNER, i] == UNEXPLAINED
     founding = first or unexplained >= MIN_ADOPTED_ROWS
@@ -55,7 +56,7 @@ def change_modes(model: Model, rules: Rules) -> bool:
         if (founding or model.modes[k].alive) and not regroup(model, rules, owner, adopted):
             return False
     if founding:
-        head.adopted = adopting
+        head.adopted, head.strange_since = adopting, head.clock
         head.strange = head.visits = head.unexplained = head.pressure = head.closed = head.excursion = 0
     if founding or splitting:
         head.next_split = head.age + min(max(head.age, 128.0), 8192.0)

@@ -29,7 +29,7 @@ HEAD = _record(
     "width counters frozen ready warmup",  # `width` is how many features a record usually has.
     "next_review next_refresh next_split refreshes condition",
     "mode broken temporal slowness",  # The previous record's mode; whether there was a break since.
-    "pressure calm closed excursion strange visits unexplained accepting adopted sampled",  # See gate.py and modes.py.
+    "pressure calm closed excursion strange strange_since visits unexplained accepting adopted sampled",  # See gate.py and modes.py.
     "tail_age tail_median tail_knot tail_depth tail_excess tail_bend tail_trust",  # See calibration.py.
     "season_start visit_knot visit_records visit_phase",  # See season.py.
 )
@@ -42,13 +42,13 @@ MODE = _record(
 )
 
 # Rows of `features`.
-ID, IS_COUNTER, LAST_SEEN, COUNT, COUNT_TIME, PEAK, UNIT = range(7)
-PREVIOUS, LEVEL, WHITE_LEVEL, VOLATILITY, VISIT_MEAN, VISIT_COUNT = range(7, 13)
+ID, IS_COUNTER, LAST_SEEN, COUNT, COUNT_TIME, PEAK, LAST_SPIKE, UNIT = range(8)
+PREVIOUS, LEVEL, WHITE_LEVEL, VOLATILITY, VISIT_MEAN, VISIT_COUNT = range(8, 14)
 # Rows of `profiles`: what scoring reads, then the sums behind the temporal views. A precision of 0 means unwatched.
 CENTRE, PRECISION, GRAIN, SHIFT_SHARE, SHIFT_PRECISION, SHIFT_REACH = range(6)
 USUAL_VOLATILITY, VOLATILITY_PRECISION, VOLATILITY_REACH = range(6, 9)
 STEPS, MOVES, SQUARES, STEP_SQUARES, FAST_SQUARES, LEVEL_SQUARES, VOLATILITIES, VOLATILITY_SQUARES = range(9, 17)
-FEATURE_ROWS, PROFILE_ROWS = 13, 17
+FEATURE_ROWS, PROFILE_ROWS = 14, 17
 # Rows of `moments`; the scatter matrix's upper triangle follows them.
 WEIGHT, MEAN, MEAN_ERROR, FOURTH, SCATTER = range(5)
 # Columns of `knots`.

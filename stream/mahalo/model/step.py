@@ -13,9 +13,6 @@ from mahalo.model.rules import Rules
 from mahalo.model.state import CENTRE, UNEXPLAINED, Model
 from mahalo.model.views import Views, all_views, classic_view, evidence_of, learn_usual
 
-WILD = 20.0
-"""During warm-up, only a record with this many times the usual squared distance can close the gate."""
-
 
 @inline
 def tick(model: Model, rules: Rules, time: float) -> float:
@@ -64,7 +61,8 @@ def step(model: Model, rules: Rules, work: Work, i: int, batch: Input, row: int,
             if out.explained[row]:
                 explain(model, rules, k, work, i, out.evidence[row])
         if not rules.classic:
-            trusted = score if head.ready or views.distance > WILD else 0.0
+            # During warm-up the score is rough, so only a far record can close the gate.
+            trusted = score if head.ready or views.distance > gate.FAR else 0.0
             gate.press(model, trusted, views.distance)
             strange = head.closed > 0 or trusted > gate.STRANGE
             head.broken = strange and not head.ready  # Its echo must not pass for the usual dynamics.
@@ -86,11 +84,11 @@ def step(model: Model, rules: Rules, work: Work, i: int, batch: Input, row: int,
             return
         if gate.tally(model, strange, elapsed):
             modes.disown(model.tags, UNEXPLAINED)
-        learning.note_peaks(model, k, work.residual)
+        learning.note_peaks(model, k, work.residual, work.steps)
         if head.closed and freedom:
             return
     learning.learn(model, rules, k, work, i, 1.0 if rules.classic else learning.pull(model, k, square, freedom))
-    model.modes[k].last_used = head.clock
+    modes.use(model, k, elapsed)
     if freedom:
         learn_usual(model.modes[k], views, rules.classic)
         if not (rules.classic or head.broken):

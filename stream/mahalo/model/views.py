@@ -69,7 +69,8 @@ def evidence_of(mode: Any, views: Views, classic: bool, temporal: bool, freedom:
         weight = 1.25 * steadiness * steadiness * steadiness
         mean = (views.distance + 0.5 * views.drift + weight * views.shift + 1.5 * views.volatility) / (3 + weight)
     elif not classic:
-        weight = 3 * mode.spread_distance / mode.spread_marginal if mode.spread_marginal > mode.spread_distance else 3.0
+        swing = (mode.spread_marginal + 1e-12) / (mode.spread_distance + 1e-12)
+        weight = 3 * min(1 / swing, 10 * swing, 1.0)  # Unit vectors hardly move this view at all.
         mean = (views.distance + weight * views.marginal) / (1 + weight)
     return math.sqrt(freedom / 2) * math.log(mean)
 
