@@ -37,7 +37,7 @@ def test_weak_alarms_add_up_only_while_they_keep_coming():
 def test_an_autocorrelated_key_needs_stronger_or_longer_alarms():
     assert track([WEAK] * 50, temporal=True) == []
     assert len(track([WEAK] * 70, temporal=True)) == 1
-    assert (len(track([15.0])), len(track([15.0], temporal=True))) == (1, 0)
+    assert (len(track([12.0])), len(track([12.0], temporal=True))) == (1, 0)
     assert story(track([STRONG] * 5, temporal=True)) == [("opened", 2)]
 
 

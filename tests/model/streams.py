@@ -13,8 +13,8 @@ def autoregressive(rng, n, d, phi=0.95):
     return lfilter([np.sqrt(1 - phi**2)], [1, -phi], rng.normal(size=(n + 200, d)), axis=0)[200:]
 
 
-def unit_vectors(rng, n, d):
-    vectors = rng.normal(size=(n, d)) * np.arange(1, d + 1) ** -0.3 + 0.1
+def unit_vectors(rng, n, d, decay=0.3, offset=0.1):
+    vectors = rng.normal(size=(n, d)) * np.arange(1, d + 1) ** -decay + offset
     return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
 
 
@@ -31,4 +31,5 @@ CLEAN = {
     "autoregressive": autoregressive,
     "counts": lambda rng, n, d: rng.poisson(np.geomspace(0.05, 30, d), (n, d)).astype(float),
     "unit vectors": unit_vectors,
+    "even unit vectors": lambda rng, n, d: unit_vectors(rng, n, d, 0, 0),
 }

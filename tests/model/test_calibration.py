@@ -14,6 +14,7 @@ CASES = {
     "autoregressive": (10, 8, 50_000, 1, 6),
     "counts": (10, 4, 50_000, 2, 10),
     "unit vectors": (384, 1, 25_000, 20, 4),
+    "even unit vectors": (384, 1, 25_000, 20, 4),
 }
 
 
@@ -37,7 +38,7 @@ def test_the_alarm_rate_is_as_promised_and_a_fault_is_caught(kind):
 
 @pytest.mark.parametrize("kind", CASES)
 def test_right_after_warm_up_at_most_one_in_a_hundred_alarms(kind):
-    d, keys = (384, 2) if kind == "unit vectors" else (30, 30)
+    d, keys = (384, 2) if "unit" in kind else (30, 30)
     _, _, alarm, ok = alarms(kind, keys, 1300, d)
     assert np.mean([key_alarm[key_ok][:300] for key_alarm, key_ok in zip(alarm, ok, strict=True)]) <= 0.01
 

@@ -38,7 +38,7 @@ MODE = _record(
     "learned pending changed",  # Records: all, those not yet in the moments, and those since the last refresh.
     "watched inflation log_volume condition quartic dependence slowness",  # See learning.refresh.
     "usual_weight usual_distance usual_marginal usual_drift usual_shift usual_volatility",
-    "spread_distance spread_marginal spread_shift",  # See views.py.
+    "spread_distance spread_marginal spread_shift spread_lately",  # See views.py.
 )
 
 # Rows of `features`.

@@ -11,6 +11,7 @@ from mahalo.model.state import PRECISION, SHIFT_SHARE, VOLATILITY_PRECISION, Mod
 
 FLOOR, SHIFT_FLOOR = 0.05, 0.25
 """Added to each view, so that one that is usually near zero does not shout at every small thing."""
+WIDE = 50
 STEADY = 0.35
 """The shift view has its full weight while its mean absolute logarithm is below this."""
 
@@ -72,6 +73,8 @@ def evidence_of(mode: Any, views: Views, classic: bool, temporal: bool, freedom:
         swing = (mode.spread_marginal + 1e-12) / (mode.spread_distance + 1e-12)
         weight = 3 * min(1 / swing, 10 * swing, 1.0)  # Unit vectors hardly move this view at all.
         mean = (views.distance + weight * views.marginal) / (1 + weight)
+        if freedom > WIDE:  # Their distances also vary far less than a Gaussian's, and ever less as the key learns.
+            return math.log(mean) * math.sqrt(max(freedom / 2, 0.25 / max(mode.spread_lately, 0.002 / freedom)))
     return math.sqrt(freedom / 2) * math.log(mean)
 
 
@@ -92,7 +95,9 @@ def learn_usual(mode: Any, views: Views, classic: bool) -> None:
     mode.usual_drift *= nudge(rate, views.drift)
     mode.usual_shift *= nudge(rate, views.shift)
     mode.usual_volatility *= nudge(rate, views.volatility)
-    mode.spread_distance += rate * (min(max(views.distance - 1, 0.0), 5.0) ** 2 - mode.spread_distance)
+    rise = min(max(views.distance - 1, 0.0), 5.0) ** 2
+    mode.spread_distance += rate * (rise - mode.spread_distance)
+    mode.spread_lately += min(4 * rate, 0.02) * (rise - mode.spread_lately)
     mode.spread_marginal += rate * (min(max(views.marginal - 1, 0.0), 5.0) ** 2 - mode.spread_marginal)
     mode.spread_shift += rate * (abs(nudge(1.0, views.shift) - 1) - mode.spread_shift)
 
@@ -101,4 +106,5 @@ def learn_usual(mode: Any, views: Views, classic: bool) -> None:
 def forget_usual(mode: Any) -> None:
     mode.usual_weight = 0
     mode.spread_distance = mode.spread_marginal = mode.spread_shift = 0.0
+    mode.spread_lately = 0.02
     mode.usual_distance = mode.usual_marginal = mode.usual_drift = mode.usual_shift = mode.usual_volatility = 1
