@@ -38,7 +38,7 @@ def test_an_autocorrelated_key_needs_stronger_or_longer_alarms():
     assert track([WEAK] * 50, temporal=True) == []
     assert len(track([WEAK] * 70, temporal=True)) == 1
     assert (len(track([12.0])), len(track([12.0], temporal=True))) == (1, 0)
-    assert story(track([STRONG] * 5, temporal=True)) == [("opened", 2)]
+    assert story(track([10.0] * 5, temporal=True)) == [("opened", 3)]
 
 
 def test_a_weak_alarm_that_could_not_open_an_incident_keeps_one_open():

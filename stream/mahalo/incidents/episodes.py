@@ -10,11 +10,11 @@ from mahalo.model.jit import entry, inline
 from mahalo.model.result import Result
 
 # Scores here are on the scale of the default threshold. benchmarks/false_incidents.py checks these figures.
-THRESHOLD, SPAN = 3.0, 6.0
+THRESHOLD = 3.0
 # For an independent key, then an autocorrelated one, whose false alarms come in runs and whose faults last.
-ALLOWANCE, EXTREME = np.array([2.0, 4.0]), np.array([10.0, 15.0])
+ALLOWANCE, SPAN, EXTREME = np.array([2.0, 3.5]), np.array([6.0, 24.0]), np.array([10.0, 15.0])
 LEAST, MOST = 1 / 60, 0.45  # Weak alarms add up in the end, and two outliers of a heavy tail never do.
-BARE = 1 / SPAN
+BARE = 1 / 6  # What an alarm at the threshold adds for an independent key.
 DRAIN = 0.02
 
 GATHERING, WARNING, CRITICAL = range(3)
@@ -57,7 +57,7 @@ def weights(result: Result, *, distances: bool) -> Floats:
     # A log probability grows with the square of a distance.
     score = THRESHOLD * np.minimum(result.score[rows] / result.threshold, 100) ** (2 if distances else 1)
     kind = 0 if result.temporal is None else result.temporal[rows].astype(int)
-    weight[rows] = np.where(score >= EXTREME[kind], 1, np.clip((score - ALLOWANCE[kind]) / SPAN, LEAST, MOST))
+    weight[rows] = np.where(score >= EXTREME[kind], 1, np.clip((score - ALLOWANCE[kind]) / SPAN[kind], LEAST, MOST))
     return weight
 
 

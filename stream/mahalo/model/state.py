@@ -29,7 +29,8 @@ HEAD = _record(
     "width counters frozen ready warmup",  # `width` is how many features a record usually has.
     "next_review next_refresh next_split refreshes condition",
     "mode broken temporal slowness",  # The previous record's mode; whether there was a break since.
-    "pressure calm closed excursion strange strange_since visits unexplained accepting adopted sampled",  # See gate.py and modes.py.
+    "pressure calm closed excursion strange strange_since visits",  # See gate.py.
+    "unexplained accepting adopted sampled",  # See modes.py.
     "tail_age tail_median tail_knot tail_depth tail_excess tail_bend tail_trust",  # See calibration.py.
     "season_start visit_knot visit_records visit_phase",  # See season.py.
 )
