@@ -47,8 +47,8 @@ def pairwise(scale: float) -> None:
     print(f"pairwise {len(X):,} x {len(Y):,}: {own * 1e3:.0f} ms, {theirs / own:.0f}x cdist, differs by {error:.0e}")
 
 
-def search(scale: float) -> None:
-    for clusters in (1000, 100, 20):
+def search(scale: float, counts: list[int]) -> None:
+    for clusters in counts:
         queries, X = np.split(clustered(500 + int(200_000 * scale), clusters, 1)[0], [500])
         metric = Metric.fit(X)
         building, index = timed(Index, metric, X, exact=False)
@@ -62,12 +62,15 @@ def search(scale: float) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--smoke", action="store_true", help="tiny sizes: checks the script and measures nothing")
-    scale = 0.02 if parser.parse_args().smoke else 1
+    parser.add_argument("--clusters", type=int, nargs="+", default=[1000, 100, 20], help="fewer are harder to search")
+    options = parser.parse_args()
+    scale = 0.02 if options.smoke else 1
     import faiss  # noqa: F401  # Loaded first, so that its threads are limited too.
 
     with threadpool_limits(1):
-        for measure in (learning, pairwise, search):  # Learning comes first, while the peak memory is still its own.
-            measure(scale)
+        learning(scale)  # First, while the peak memory is still its own.
+        pairwise(scale)
+        search(scale, options.clusters)
 
 
 if __name__ == "__main__":
