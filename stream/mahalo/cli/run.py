@@ -42,9 +42,8 @@ def _tune_memory() -> None:
     import gc
     import platform
 
-    # A poll makes thousands of short-lived objects. By default, each few hundred would start a collection.
+    # A poll makes thousands of short-lived objects. The collections they start need not walk what was imported.
     gc.freeze()
-    gc.set_threshold(50_000)
     # And glibc would hand each poll's buffers back to the kernel, only to fault them in again for the next.
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, top_pad, mmap_threshold = -1, -2, -3

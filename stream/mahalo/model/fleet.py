@@ -22,8 +22,9 @@ from mahalo.model.season import local_times
 from mahalo.model.state import LAST_SEEN
 from mahalo.model.store import UNNAMED, Store
 from mahalo.records.batch import NO_KEY, Batch, Reject
+from mahalo.records.limits import FEATURES as MAX_FEATURES
 
-MAX_FEATURES, MAX_NAMED_MODES = 4096, 16
+MAX_NAMED_MODES = 16
 REJECTS = {
     intake.EMPTY: Reject("no_features", "the record has no numeric feature"),
     intake.OUT_OF_RANGE: Reject("out_of_range", f"a value is infinite or beyond {intake.MAX_VALUE:g}"),

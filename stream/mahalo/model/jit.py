@@ -32,7 +32,7 @@ def inline(function: F) -> F:
 
 
 def viewer(function: F) -> F:
-    """Like `inline`, for a function that returns views of arrays."""
+    """Paste a function into its caller: one that returns views of arrays, or whose callees are slow to compile."""
     return cast(F, numba.njit(function, inline="always", **_OPTIONS))
 
 

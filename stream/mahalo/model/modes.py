@@ -140,7 +140,8 @@ def regroup(model: Model, rules: Rules, owner: int, adopted: bool) -> bool:
             model.modes[k].adopted = adopted
             if adopting and k != old:
                 borrow(model.moments[k, 0], model.moments[old, 0], BORROWED * size)
-    disown(model.tags, NOBODY if splitting else UNEXPLAINED)
+    if not splitting:
+        disown(model.tags, UNEXPLAINED)
     head.broken, head.next_refresh = 1, 0
     return True
 
