@@ -9,7 +9,7 @@ import numpy as np
 
 from benchmarks.timing import Effort, Row, amount
 from mahalo.config import Config
-from mahalo.observe.monitor import Monitor, Report
+from mahalo.observe.monitor import Monitor, PartitionReport
 from mahalo.observe.server import serve
 from mahalo.pipeline import Outcome, Pipeline
 from mahalo.records.batch import Batch, Names
@@ -29,7 +29,7 @@ def scrape(effort: Effort) -> Iterator[Row]:
         return pipeline.process(Batch(FEATURES, values, names, np.full(BATCH, np.nan), np.arange(BATCH)))
 
     def report() -> None:
-        monitor.report({pipeline.source: Report(pipeline.models.census(), pipeline.tracker.open())})
+        monitor.report({pipeline.source: PartitionReport(pipeline.models.census(), pipeline.tracker.open())})
 
     with serve(monitor) as url:
         for state, rounds, shift in (("calm", 60, 0), ("all with an incident", 10, 30)):

@@ -12,9 +12,9 @@ import polars as pl
 from sklearn.neighbors import KNeighborsClassifier
 
 from mahalo.config import Config
-from mahalo.incidents.similar import Example, Label, Library, Shelf
+from mahalo.incidents.similar import Example, Label, LabelIndex, Library
 from mahalo.metric import Metric
-from mahalo.offline.labelled import spans
+from mahalo.offline.label import spans
 from mahalo.pipeline import Pipeline
 from mahalo.records.frames import from_table
 
@@ -64,7 +64,7 @@ def incidents(history: Path, healthy: pl.DataFrame, runs: dict[str, pl.DataFrame
         batch = from_table(run.head(onset + FIRST_ROWS).select(healthy.columns), config.input)
         said = []
         for known in (examples, [example for example in examples if example.label.text != fault]):
-            outcome = Pipeline(config, fault, library=Library(shelf=Shelf(known))).process(batch)
+            outcome = Pipeline(config, fault, library=Library(index=LabelIndex(known))).process(batch)
             during = [incident for incident in outcome.incidents if incident.last_offset >= onset]
             said.append(next((match.label for match in during[-1].similar), "nothing") if during else "no incident")
         answers[fault] = said[0]

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
+from mahalo import admission
 from mahalo.config import Config
 from mahalo.model.fleet import key_bytes
 from mahalo.pipeline import Pipeline
 from mahalo.records.batch import Batch, Names, Reject
-from mahalo.state import roster
 
 
 def batch(keys, rejects=None):
@@ -28,7 +28,7 @@ def test_the_first_keys_with_a_usable_record_get_the_places_wherever_batches_end
 
 @pytest.mark.parametrize("size", [1, 6])
 def test_by_default_fewer_wide_keys_fit_than_narrow_ones(size, monkeypatch):
-    monkeypatch.setattr(roster, "DEFAULT_BYTES", 2 * key_bytes(Config(), 40))
+    monkeypatch.setattr(admission, "DEFAULT_BYTES", 2 * key_bytes(Config(), 40))
     values = np.ones((6, 40))
     values[4, 2:] = np.nan
     records = Batch(tuple(f"x{n}" for n in range(40)), values, Names.of("abcdcd"), np.zeros(6), np.arange(6))

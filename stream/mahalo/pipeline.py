@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
+from mahalo.admission import Roster
 from mahalo.arrays import Flags, Floats
 from mahalo.config import Config
 from mahalo.incidents.incident import Incident, Resolution
@@ -12,7 +13,6 @@ from mahalo.model.fleet import Fleet
 from mahalo.model.result import Explain, Result
 from mahalo.records.batch import Batch
 from mahalo.state.archive import load_reference
-from mahalo.state.roster import Roster
 from mahalo.state.snapshot import Base, Key, Model, UnusableState
 
 Action = Literal["accept", "freeze", "resume", "reset", "expire", "move"]

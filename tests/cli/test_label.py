@@ -24,8 +24,8 @@ def mahalo(tmp_path):
 
 
 @pytest.fixture
-def shelf(tmp_path):
-    return lambda: LabelFolder(tmp_path / "state", Config()).library.shelf
+def index(tmp_path):
+    return lambda: LabelFolder(tmp_path / "state", Config()).library.index
 
 
 def imported(mahalo, records, *options, code=0):
@@ -53,31 +53,31 @@ def test_a_labelled_incident_is_recognised_until_its_label_is_removed(mahalo, ca
     assert "no label for" in mahalo("label", id, "--remove", code=2)
 
 
-def test_history_of_interleaved_keys_is_imported_once_whatever_the_batches(mahalo, shelf, monkeypatch):
+def test_history_of_interleaved_keys_is_imported_once_whatever_the_batches(mahalo, index, monkeypatch):
     hosts = [table([("disk", DISK), ("7", NET), ("harmless", {})], key, ord(key)).with_row_index() for key in "ab"]
     records = pl.concat(hosts).sort("index", "host").drop("index").with_columns(pl.col("fault").replace("", "Normal"))
     assert "saw nothing" in imported(mahalo, records)
-    first = shelf().examples
+    first = index().examples
     found = sorted((case.key, label.text, case.alarms) for case, label in first.values())
     assert found == [("a", "disk", 30), ("a", "fault 7", 30), ("b", "disk", 30), ("b", "fault 7", 30)]
     monkeypatch.setattr("mahalo.records.files._BATCH_CELLS", 200)
     records.write_parquet("history.parquet")
     mahalo("label", "--from", "history.parquet", "--column", "fault", "--key", "host")
-    assert {id: case.signature for id, (case, _) in shelf().examples.items()} == {
+    assert {id: case.signature for id, (case, _) in index().examples.items()} == {
         id: case.signature for id, (case, _) in first.items()
     }
 
 
-def test_history_without_healthy_records_needs_a_baseline(mahalo, shelf):
+def test_history_without_healthy_records_needs_a_baseline(mahalo, index):
     records = table([("disk", DISK), ("net", NET)])
     faults = records.filter(pl.col("fault") != "")
     assert "pass --baseline" in imported(mahalo, faults, code=2)
     records.head(HEALTHY).write_csv("healthy.csv")
     imported(mahalo, faults, "--baseline", "healthy.csv", "--normal")
-    assert {(label.text, label.normal) for _, label in shelf().examples.values()} == {("disk", True), ("net", True)}
+    assert {(label.text, label.normal) for _, label in index().examples.values()} == {("disk", True), ("net", True)}
 
 
-def test_a_metric_is_adopted_when_it_tells_lookalikes_apart(mahalo, shelf):
+def test_a_metric_is_adopted_when_it_tells_lookalikes_apart(mahalo, index):
     loads = np.random.default_rng(0).uniform(20, 90, 12)
     labelled = [
         (name, {name.lower(): 8, "load": load})
@@ -85,17 +85,17 @@ def test_a_metric_is_adopted_when_it_tells_lookalikes_apart(mahalo, shelf):
     ]
     imported(mahalo, table(labelled))
     assert "Adopted" in mahalo("learn")
-    weights = shelf().weights.terms
+    weights = index().weights.terms
     assert weights["high:load"] < weights["high:disk"] / 2
     mahalo("learn", "--reset")
-    assert not shelf().weights.terms
+    assert not index().weights.terms
 
 
 @pytest.mark.parametrize("faults", [[DISK, NET], [DISK, DISK]], ids=["nothing to gain", "nothing to learn"])
-def test_a_metric_that_is_no_better_is_not_adopted(mahalo, shelf, faults):
+def test_a_metric_that_is_no_better_is_not_adopted(mahalo, index, faults):
     imported(mahalo, table(list(zip("ab", faults, strict=True)) * 5))
     assert "nothing was changed" in mahalo("learn")
-    assert not shelf().weights.terms
+    assert not index().weights.terms
 
 
 def test_learning_needs_enough_labels(mahalo):

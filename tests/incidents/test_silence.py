@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from mahalo.config import Config
-from mahalo.incidents.silence import Watch
+from mahalo.incidents.silence import SilenceDetector
 from tests.incidents.scripted import QUIET, scripted
 
 
@@ -13,7 +13,7 @@ class Partition:
     """Runs a watch on a simulated clock."""
 
     def __init__(self, saved=None, **settings):
-        self.watch, self.now = Watch(Config(incident=settings), "s", saved or {}), 0
+        self.watch, self.now = SilenceDetector(Config(incident=settings), "s", saved or {}), 0
 
     def run(self, seconds, sending=lambda now: [], caught_up=True):
         events = []

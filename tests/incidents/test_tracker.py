@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from mahalo.config import Config
 from mahalo.config.labels import LabelSettings
-from mahalo.incidents.similar import Case, Example, Label, Library, Shelf
+from mahalo.incidents.similar import Case, Example, Label, LabelIndex, Library
 from mahalo.incidents.tracker import Tracker
 from tests.incidents.scripted import EXTREME, NOON, QUIET, STRONG, WEAK, scripted, story, track
 
@@ -125,7 +125,7 @@ def test_quiet_keys_leave_nothing_behind():
 def test_a_match_labelled_normal_is_muted_only_until_it_outgrows_the_labelled_incident():
     known = track([EXTREME] * 5 + CALM, keys=["other"] * 35)[-1]
     library = Library(
-        LabelSettings(normal="silence"), Shelf([Example(Case.of(known), Label(text="backup", normal=True))])
+        LabelSettings(normal="silence"), LabelIndex([Example(Case.of(known), Label(text="backup", normal=True))])
     )
     incidents = Tracker(Config(), "s", library).update(*scripted([EXTREME] * 17 + CALM))
     assert story(incidents) == [("opened", 0), ("updated", 15), ("recovered", 36)]

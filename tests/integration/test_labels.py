@@ -46,7 +46,7 @@ def test_every_member_follows_changes(deploy, tmp_path):
     with closing(LabelTopic(deployment.config)) as one, closing(LabelTopic(deployment.config)) as other:
 
         def everywhere(condition):
-            wait_until(lambda: condition(one.library.shelf) and condition(other.library.shelf), "both to follow")
+            wait_until(lambda: condition(one.library.index) and condition(other.library.index), "both to follow")
 
         one.follow()
         other.follow()
@@ -54,8 +54,8 @@ def test_every_member_follows_changes(deploy, tmp_path):
         table([("disk", DISK)]).with_row_index("ts", 1_700_000_000).write_csv(history)
         deployment.kafka.produce(f"{deployment.group}-labels", [{"key": b"\xff", "value": b"stray"}])
         id = deployment.command("label", "--from", str(history), "--column", "fault").stdout.split()[0]
-        everywhere(lambda shelf: id in shelf.examples)
+        everywhere(lambda index: id in index.examples)
         LabelTopic(deployment.config).write({"weights": Weights(terms={"high:cpu": 0.5})})
-        everywhere(lambda shelf: shelf.weights.terms)
+        everywhere(lambda index: index.weights.terms)
         assert deployment.command("label", id, "--remove").exit_code == 0
-        everywhere(lambda shelf: not shelf.examples)
+        everywhere(lambda index: not index.examples)

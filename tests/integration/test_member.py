@@ -9,9 +9,10 @@ from kafka.net.compat import KafkaNetClient
 from kafka.structs import MemberState
 
 from mahalo.errors import ServiceError
-from mahalo.kafka import committer, member, store
+from mahalo.kafka import store
 from mahalo.kafka.store import Store
 from mahalo.records.messages import Decoder
+from mahalo.service import committer, member
 from tests.servers import wait_until
 from tests.servers.service import assert_same_results, host_records
 

@@ -9,7 +9,7 @@ from mahalo.config import Config
 from mahalo.incidents.incident import Incident
 from mahalo.model.baseline import Census
 from mahalo.model.result import OK, REJECTED, WARMING, Cause, Result
-from mahalo.observe.monitor import Monitor, Report
+from mahalo.observe.monitor import Monitor, PartitionReport
 from mahalo.pipeline import Outcome
 from mahalo.records.batch import Batch, Names, Reject
 
@@ -39,7 +39,7 @@ def incident(key="web-1", **changes):
 
 
 def report(incidents=(), keys=10, warming=0, progress=1.0, refreshes=0, condition=1.0, **rest):
-    return Report(Census(keys, warming, progress, refreshes, condition), incidents, **rest)
+    return PartitionReport(Census(keys, warming, progress, refreshes, condition), incidents, **rest)
 
 
 def storm(keys):

@@ -10,10 +10,12 @@ import polars as pl
 import pytest
 
 from mahalo import Config
-from mahalo.offline import backtest, closeups, sample
-from mahalo.offline.backtest import Backtest
-from mahalo.offline.report.drift import find_drift
-from mahalo.offline.report.page import report
+from mahalo.offline import sample
+from mahalo.offline.backtest import closeups
+from mahalo.offline.backtest import run as backtest
+from mahalo.offline.backtest.report.drift import find_drift
+from mahalo.offline.backtest.report.page import report
+from mahalo.offline.backtest.run import Backtest
 from mahalo.pipeline import Pipeline
 from tests.offline.histories import FLAGS, START, chunks, fleet, mahalo, saved
 

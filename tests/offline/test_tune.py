@@ -8,9 +8,9 @@ import pytest
 
 from mahalo import Config
 from mahalo.errors import UserError
-from mahalo.offline.backtest import Backtest
+from mahalo.offline.backtest.run import Backtest
 from mahalo.offline.settings import as_toml
-from mahalo.offline.tune import Budget
+from mahalo.offline.tune.search import Budget
 from tests.offline.histories import FLAGS, chunks, fleet, mahalo, saved
 
 BLIPS = [(number, step, step + 25) for number, step in enumerate(range(450, 2800, 200))]

@@ -16,12 +16,13 @@ import pytest
 from click.testing import CliRunner
 from kafka.errors import RetriableError
 
+from mahalo import results
 from mahalo.cli import main
 from mahalo.config import Config
-from mahalo.kafka import reader, service
+from mahalo.kafka import reader
 from mahalo.observe.monitor import Monitor
 from mahalo.pipeline import Pipeline
-from mahalo.records import results
+from mahalo.service import run as service
 from tests.servers import free_port, wait_until
 
 HASTY = {

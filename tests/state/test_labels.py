@@ -43,7 +43,7 @@ def test_labels_are_bounded(reopen, monkeypatch):
     remember(store := reopen(), "a", "b")
     with pytest.raises(UserError, match="at most 1 incidents"):
         store.label([Example(store.find(id), Label(text="leak")) for id in "ab"])
-    assert not reopen().library.shelf.examples
+    assert not reopen().library.index.examples
 
 
 @pytest.mark.parametrize(
@@ -55,7 +55,7 @@ def test_an_incident_labelled_while_open_is_completed_unless_a_normal_one_turns_
     store.label([Example(store.find("a"), Label(text="first", normal=normal))])
     reopen().label([Example(store.find("a"), Label(text="second", normal=normal))])
     remember(store, "a", alarms=40, terms=later)
-    case, label = reopen().library.shelf.examples["a"]
+    case, label = reopen().library.index.examples["a"]
     assert (case.alarms, label.text) == (alarms, "second")
 
 
@@ -65,8 +65,8 @@ def test_version_1_opens_and_unknown_entries_are_kept(reopen, tmp_path, caplog):
         db.execute("CREATE TABLE entries (name TEXT PRIMARY KEY, data BLOB)")
         db.executemany("INSERT INTO entries VALUES (?, ?)", (VERSION_1 | unknown).items())
         db.commit()
-        shelf = reopen().library.shelf
-        assert (shelf.examples["a"].label.text, shelf.weights.terms) == ("leak", {"low:x": 0.5})
+        index = reopen().library.index
+        assert (index.examples["a"].label.text, index.weights.terms) == ("leak", {"low:x": 0.5})
         assert caplog.text.count("damaged or from a newer Mahalo") == 3
         reopen().unlabel("a")
         assert {name for (name,) in db.execute("SELECT name FROM entries")} == {"weights", *unknown}

@@ -16,10 +16,10 @@ from hypothesis import strategies as st
 from mahalo.cli import main
 from mahalo.config import Config
 from mahalo.errors import UserError
+from mahalo.offline.folder import FILE, stored_pipeline
 from mahalo.pipeline import Pipeline
 from mahalo.records.batch import Batch, Names
 from mahalo.state import archive
-from mahalo.state.folder import FILE, stored_pipeline
 from mahalo.state.snapshot import Key, UnusableState, dumps, loads
 
 FIXTURE = Path(__file__).with_name("version-1.mahalo")

@@ -31,9 +31,9 @@ def backtest(
     Nothing is committed and nobody is notified.
     """
     from mahalo.offline import wording
-    from mahalo.offline.backtest import Backtest
+    from mahalo.offline.backtest.report.page import report
+    from mahalo.offline.backtest.run import Backtest
     from mahalo.offline.history import check_output, history, labelled_incidents
-    from mahalo.offline.report.page import report
     from mahalo.records.output import replacing
 
     check_output(output, file)

@@ -12,7 +12,7 @@ from mahalo.errors import UserError
 
 if TYPE_CHECKING:
     from mahalo.config import Config
-    from mahalo.offline.guesses import Source
+    from mahalo.offline.init.guesses import Source
 
 _SAMPLE_MESSAGES, _SAMPLE_BYTES = 20_000, 64 << 20
 
@@ -26,7 +26,7 @@ def init(file: Path | None, output: Path | None, config: "Config") -> None:
 
     The sample is the start of FILE, or the latest messages of --topic.
     """
-    from mahalo.offline.proposal import propose
+    from mahalo.offline.init.proposal import propose
     from mahalo.records.output import replacing
 
     if output and output.exists():

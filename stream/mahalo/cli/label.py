@@ -58,7 +58,7 @@ def label(
         raise click.UsageError("give INCIDENT with TEXT, --normal or --remove; or --list; or --from FILE")
     store = _open(config, state, create=bool(history))
     if show:
-        _list(sorted(store.library.shelf.examples.values(), key=lambda known: (known.label.text, known.case.id)))
+        _list(sorted(store.library.index.examples.values(), key=lambda known: (known.label.text, known.case.id)))
     elif history:
         examples = _import(config, history, column, baseline, normal)
         store.label(examples)
@@ -90,7 +90,7 @@ def learn(config: "Config", reset: bool, state: Path | None) -> None:
         store.write({"weights": None})
         click.echo("The plain metric is in use.")
         return
-    examples = [example for _, example in sorted(store.library.shelf.examples.items())]
+    examples = [example for _, example in sorted(store.library.index.examples.items())]
     trial = weighting.trial(examples, config.labels.min_similarity)
     click.echo(f"Of {len(examples)} held-out incidents:  named rightly  not taken for another label")
     for name, answers in zip(trial._fields, trial, strict=True):
@@ -118,7 +118,7 @@ def _open(config: "Config", state: Path | None, create: bool) -> "LabelStore":
 
 def _import(config: "Config", path: Path, column: str, baseline: Path | None, normal: bool) -> list["Example"]:
     from mahalo.incidents.similar import Example
-    from mahalo.offline.labelled import spans
+    from mahalo.offline.label import spans
 
     examples, unscored, unseen = [], 0, 0
     for span in spans(config, path, column, baseline):

@@ -24,7 +24,7 @@ def _command(action: "Order", done: str, summary: str) -> click.Command:
         if everyone == (key is not None):
             raise UserError("name one key, or pass --all")
         if folder:
-            from mahalo.state.folder import operate
+            from mahalo.offline.folder import operate
 
             count = operate(folder, config, action, key)
         else:

@@ -19,9 +19,9 @@ def run(config: "Config", relearn: bool) -> None:
     import signal
     import threading
 
-    from mahalo.kafka import service
     from mahalo.observe.monitor import Monitor
     from mahalo.observe.server import serve
+    from mahalo.service import run as service
 
     stop, monitor = threading.Event(), Monitor(config)
 

@@ -43,7 +43,8 @@ def score(
     INPUT is CSV, JSON Lines, Parquet or .npy; - is standard input. Results go to standard output as JSON Lines unless
     -o is given. No alert is sent.
     """
-    from mahalo.records import files, results, streams, writers
+    from mahalo import results
+    from mahalo.records import files, streams, writers
 
     output = None if output == streams.STDIN else output
     if output and output.exists() and source.exists() and output.samefile(source):
@@ -68,7 +69,7 @@ def _pipeline(
 
     if state is None:
         return nullcontext(Pipeline(config, name, explain=explain))
-    from mahalo.state.folder import stored_pipeline
+    from mahalo.offline.folder import stored_pipeline
     from mahalo.state.labels import LabelFolder
 
     labels = LabelFolder(state, config)

@@ -27,8 +27,8 @@ def tune(config: "Config", file: Path | None, incidents: str | None, label: str 
     from tempfile import TemporaryFile
 
     from mahalo.offline.history import history
-    from mahalo.offline.trials import Trials
-    from mahalo.offline.tune import Budget, Tuning
+    from mahalo.offline.tune.search import Budget, Tuning
+    from mahalo.offline.tune.trials import Trials
 
     budget = None if incidents is None else Budget.parse(incidents)
     with TemporaryFile() as spool:

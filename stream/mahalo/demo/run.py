@@ -11,8 +11,8 @@ import numpy as np
 from mahalo.config import Config
 from mahalo.demo.simulation import HISTORY, HOSTS, Simulation
 from mahalo.demo.terminal import Terminal
-from mahalo.incidents.similar import Case, Example, Label, Library, Shelf
-from mahalo.observe.monitor import Monitor, Report
+from mahalo.incidents.similar import Case, Example, Label, LabelIndex, Library
+from mahalo.observe.monitor import Monitor, PartitionReport
 from mahalo.observe.server import serve
 from mahalo.pipeline import Pipeline
 from mahalo.records.batch import Batch
@@ -60,14 +60,14 @@ def _in_process(monitor: Monitor, terminal: Terminal, duration: float) -> None:
             if incident.resolution and (fault := simulation.fault_of(incident.key, incident.started or 0)):
                 # Stands in for an operator who runs `mahalo label`.
                 examples[fault.name] = Example(Case.of(incident), Label(text=fault.name))
-                library.shelf = Shelf(examples.values())
+                library.index = LabelIndex(examples.values())
         monitor.took(np.full(len(batch), time.monotonic() - began))
-        monitor.report({pipeline.source: Report(pipeline.models.census(), pipeline.tracker.open())})
+        monitor.report({pipeline.source: PartitionReport(pipeline.models.census(), pipeline.tracker.open())})
 
 
 def _through_kafka(monitor: Monitor, terminal: Terminal, duration: float) -> None:
     from mahalo.demo.topic import create
-    from mahalo.kafka.service import run
+    from mahalo.service.run import run
 
     create(monitor.config)
     stop = Event()

@@ -37,7 +37,7 @@ _KEY = np.dtype(
 )
 
 
-class Watch:
+class SilenceDetector:
     """The arrivals of one partition's keys.
 
     Its clock runs only while the consumer is caught up, so lag and outages of the broker are nobody's silence. A batch

@@ -90,7 +90,7 @@ def label_codes(examples: Iterable[Example]) -> Ints:
     return Names.of([label.meaning for _, label in examples]).codes
 
 
-class Shelf:
+class LabelIndex:
     """Labelled incidents under one metric, indexed by term."""
 
     def __init__(self, examples: Iterable[Example] = (), weights: Weights | None = None) -> None:
@@ -121,17 +121,17 @@ class Shelf:
 
 
 class Library:
-    """Annotates incidents from a `shelf`, which another thread may replace at any time."""
+    """Annotates incidents from an `index`, which another thread may replace at any time."""
 
-    def __init__(self, settings: LabelSettings | None = None, shelf: Shelf | None = None) -> None:
-        self.settings, self.shelf = settings or LabelSettings(), shelf or Shelf()
+    def __init__(self, settings: LabelSettings | None = None, index: LabelIndex | None = None) -> None:
+        self.settings, self.index = settings or LabelSettings(), index or LabelIndex()
 
     def annotate(self, incident: Incident) -> Incident:
         """The incident with `similar` filled in, and `severity` or `muted` changed if it is known to be normal."""
-        if not self.shelf.examples or incident.signature is None:
+        if not self.index.examples or incident.signature is None:
             return incident
         case = Case.of(incident)
-        found = self.shelf.closest(case, self.settings.min_similarity)
+        found = self.index.closest(case, self.settings.min_similarity)
         matches = [_match(*pair) for pair in found] or self._reversed(case)
         incident = incident.changed(similar=matches[:MAX_MATCHES])
         close = [example for similarity, example in found if similarity >= CLOSE]
@@ -146,7 +146,7 @@ class Library:
         mirror = case.model_copy(update={"signature": case.signature.reversed()})
         return [
             _match(similarity, Example(known, Label(text=f"{label.text} (reversed)")))
-            for similarity, (known, label) in self.shelf.closest(mirror, self.settings.min_similarity)
+            for similarity, (known, label) in self.index.closest(mirror, self.settings.min_similarity)
             if not label.normal
         ]
 

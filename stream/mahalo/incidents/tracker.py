@@ -116,7 +116,7 @@ class Tracker:
         """The revision that a change of an episode makes. At a mere checkpoint, only labels can make one."""
         if change in _ENDINGS:
             return [self._resolve(key, episode, _ENDINGS[change], offset)]
-        if change != CHANGED and not (self._library.shelf.examples or self._open[key].similar):
+        if change != CHANGED and not (self._library.index.examples or self._open[key].similar):
             return []
         incident = self._describe(key, episode, offset, result.explain(row))
         if change != CHANGED and _verdict(incident) == _verdict(self._open[key]):

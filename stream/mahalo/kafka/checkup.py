@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from kafka import KafkaAdminClient, TopicPartition, errors
 
+from mahalo.admission import capacity
 from mahalo.config import Config
 from mahalo.errors import ServiceError
 from mahalo.kafka import client, control, reader, store
@@ -15,7 +16,6 @@ from mahalo.kafka.connection import CONNECT_MS
 from mahalo.model.fleet import key_bytes, warmup_records
 from mahalo.notify.receivers import senders
 from mahalo.state.archive import load_reference
-from mahalo.state.roster import capacity
 
 SAMPLE = 50_000
 """Messages, over all partitions."""

@@ -81,7 +81,7 @@ def order(config: Config, action: Order, key: str | None, timeout: float) -> dic
     return {client.source(partition): answers.get(partition.partition) for partition in partitions}
 
 
-class Lookout:
+class ControlTopicReader:
     """Follows the control topic and the input's end offsets on its own thread, so that scoring waits for neither."""
 
     def __init__(self, config: Config, partitions: list[TopicPartition], answered: Callable[[], None]) -> None:

@@ -56,7 +56,7 @@ class Outputs:
             with suppress(errors.KafkaError):  # The commit reports it.
                 sent[-MAX_UNACKNOWLEDGED].get(client.PATIENCE)
         if topic := self._results:
-            from mahalo.records.results import messages as result_messages  # Polars is large, and only this needs it.
+            from mahalo.results import messages as result_messages  # Polars is large, and only this needs it.
 
             send, number = self._producers[topic].send, partition.partition % self._counts[topic]
             names = [name.encode() or None for name in batch.keys.names]

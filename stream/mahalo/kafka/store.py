@@ -12,7 +12,7 @@ from kafka.admin import ConfigResource
 from mahalo.config import Config
 from mahalo.errors import UserError
 from mahalo.kafka import client, control
-from mahalo.state.journal import BASE, KEY, Writes
+from mahalo.service.journal import BASE, KEY, Writes
 from mahalo.state.snapshot import Base, Key, dumps, loads
 
 CHUNK_BYTES = 900_000

@@ -9,13 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from mahalo.errors import UserError
-from mahalo.incidents.similar import Example, Shelf, Weights, label_codes
+from mahalo.incidents.similar import Example, LabelIndex, Weights, label_codes
 from mahalo.metric.learning import FOLDS, LONG, SPREAD, descend, folds
 
 MAX_TERMS, LEAST_WEIGHT = 256, 0.05
 
 
-class Trial(NamedTuple):
+class CrossValidation(NamedTuple):
     """Each held-out incident is asked about twice: it should get its label, and none when its label is unknown."""
 
     plain: list[bool]
@@ -40,16 +40,16 @@ def learn(examples: Sequence[Example]) -> Weights:
     return Weights(terms=dict(zip(names, weights.tolist(), strict=True)))
 
 
-def trial(examples: Sequence[Example], least: float) -> Trial:
+def trial(examples: Sequence[Example], least: float) -> CrossValidation:
     """Cross-validate `learn` against no weights. `least` is the similarity from which a label is named."""
     labels = label_codes(examples)
     if np.count_nonzero(np.bincount(labels) >= 3) < 2:
         raise UserError(f"learning needs two labels with three incidents each; {len(examples)} incidents are labelled")
-    fold, result = folds(labels, np.arange(len(labels)), np.random.default_rng(0)), Trial([], [])
+    fold, result = folds(labels, np.arange(len(labels)), np.random.default_rng(0)), CrossValidation([], [])
     for held in range(FOLDS):
         known = list(compress(examples, fold != held))
-        for answers, shelf in zip(result, (Shelf(known), Shelf(known, learn(known))), strict=True):
+        for answers, index in zip(result, (LabelIndex(known), LabelIndex(known, learn(known))), strict=True):
             for case, label in compress(examples, fold == held):
-                named = [example.label.meaning for _, example in shelf.closest(case, least)]
+                named = [example.label.meaning for _, example in index.closest(case, least)]
                 answers += [named[:1] == [label.meaning], set(named) <= {label.meaning}]
     return result

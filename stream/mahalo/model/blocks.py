@@ -8,13 +8,24 @@ from mahalo.arrays import Floats
 from mahalo.model import state
 from mahalo.model.features import identify, matching
 from mahalo.model.rules import Rules
-from mahalo.model.state import COUNT_TIME, FEATURE_ROWS, HEAD, ID, IS_COUNTER, LAST_SEEN, NOBODY, OWNER, Layout, Model
+from mahalo.model.state import (
+    COUNT_TIME,
+    FEATURE_ROWS,
+    HEAD,
+    ID,
+    IS_COUNTER,
+    LAST_SEEN,
+    NOBODY,
+    OWNER,
+    Model,
+    ModelLayout,
+)
 
 
 class Block(NamedTuple):
     names: tuple[str, ...]
     """The features, in the order of their ids."""
-    layout: Layout
+    layout: ModelLayout
     memory: Floats
 
     @property

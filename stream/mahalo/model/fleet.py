@@ -20,7 +20,7 @@ from mahalo.model.result import REJECTED, Evidence, Explain, Result
 from mahalo.model.rules import Rules
 from mahalo.model.season import local_times
 from mahalo.model.state import LAST_SEEN
-from mahalo.model.store import UNNAMED, Store
+from mahalo.model.store import UNNAMED, ModelStore
 from mahalo.records.batch import NO_KEY, Batch, Reject
 from mahalo.records.limits import FEATURES as MAX_FEATURES
 
@@ -58,7 +58,7 @@ def warmup_records(config: Config, width: int) -> int:
     return int(review.warmup_for(Rules.of(config), width, temporal=False))
 
 
-class Fleet(Store):
+class Fleet(ModelStore):
     """Scores each record against its key's model, then lets the model learn it.
 
     A new key starts from its own `reference`, or else from the keyless one, or else from nothing.

@@ -6,7 +6,7 @@ import numpy as np
 
 from mahalo.arrays import Ints
 from mahalo.model.kernel import END
-from mahalo.model.store import Store
+from mahalo.model.store import ModelStore
 from mahalo.records.batch import Names
 
 
@@ -25,11 +25,11 @@ class Pairs(NamedTuple):
             [keys.names[p // count] for p in pairs.tolist()], [modes.names[p % count] for p in pairs.tolist()], codes
         )
 
-    def places(self, store: Store) -> Ints:
+    def places(self, store: ModelStore) -> Ints:
         pairs = zip(self.keys, self.modes, strict=True)
         return np.array([store.places.get(key, {}).get(mode, -1) for key, mode in pairs], np.int64)
 
-    def switches(self, store: Store, key_codes: Ints, by_key: Ints) -> Ints:
+    def switches(self, store: ModelStore, key_codes: Ints, by_key: Ints) -> Ints:
         """Of the rows `by_key`, those whose key was in another mode just before."""
         pairs = zip(self.keys, self.modes, strict=True)
         latest = np.array([next(reversed(store.places.get(key, [mode]))) == mode for key, mode in pairs], bool)
@@ -37,7 +37,7 @@ class Pairs(NamedTuple):
         rows: Ints = by_key[np.where(first, ~latest[codes], np.diff(codes, prepend=-1) != 0)]
         return rows
 
-    def note_latest(self, store: Store, spans: Ints, order: Ints) -> None:
+    def note_latest(self, store: ModelStore, spans: Ints, order: Ints) -> None:
         """Keep each key's modes in the order of their last use, for the next batch's `switches`."""
         used = np.flatnonzero(np.diff(spans[:, END], prepend=0))
         for code in used[np.argsort(order[spans[used, END] - 1])].tolist():

@@ -83,7 +83,7 @@ class Model(NamedTuple):
     knots: Floats
 
 
-class Layout(NamedTuple):
+class ModelLayout(NamedTuple):
     shapes: dict[str, tuple[int, ...]]
     bounds: list[int]
     """Where each array starts in the block, and where the last one ends."""
@@ -100,7 +100,7 @@ class Layout(NamedTuple):
 
 
 @lru_cache(maxsize=1024)
-def layout(rules: Rules, d: int, k: int) -> Layout:
+def layout(rules: Rules, d: int, k: int) -> ModelLayout:
     parts, rows = 1 + math.ceil(rules.window / CHUNK_ROWS), rules.window or PENDING_ROWS
     sample = 0 if rules.classic else SAMPLE_ROWS
     shapes = {
@@ -118,7 +118,7 @@ def layout(rules: Rules, d: int, k: int) -> Layout:
         "knots": (rules.knots, 3),
     }
     bounds = [0, *accumulate(map(math.prod, shapes.values()))]
-    return Layout(shapes, bounds, np.array([d, k, parts, rows, sample, rules.knots, *bounds[1:-1]]))
+    return ModelLayout(shapes, bounds, np.array([d, k, parts, rows, sample, rules.knots, *bounds[1:-1]]))
 
 
 # A model's location is its block's address and its layout's `sizes`, then the vital signs that a census reads.

@@ -17,7 +17,7 @@ from mahalo.model.state import CONDITION, ID, LOCATION, PROGRESS, READY, REFRESH
 UNNAMED = ""
 
 
-class Store:
+class ModelStore:
     """A key has one model, or one for each name where a field names the mode. Each model has a numbered place."""
 
     def __init__(self, rules: Rules) -> None:

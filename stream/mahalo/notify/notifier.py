@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from mahalo.config import Config
 from mahalo.errors import UserError
 from mahalo.incidents.incident import Incident, Resolution
-from mahalo.incidents.silence import Watch
+from mahalo.incidents.silence import SilenceDetector
 from mahalo.notify.channel import Channel
 from mahalo.notify.receivers import senders
 from mahalo.notify.sender import Publish
@@ -24,7 +24,7 @@ VERSION = 1
 
 @dataclass
 class _Source:
-    watch: Watch
+    watch: SilenceDetector
     open: dict[str, Incident] = field(default_factory=dict)
     backlog_until: float | None = None
     """When a new group started on this partition, for as long as it has not caught up."""
@@ -102,7 +102,10 @@ class Notifier:
         saved = saved or {"version": VERSION}
         if saved["version"] > VERSION:
             raise UserError(f"the notifications stored for {source} are from a newer Mahalo; run that version")
-        watch, receivers = Watch(self._config, source, saved.get("watch", {})), dict(saved.get("receivers", {}))
+        watch, receivers = (
+            SilenceDetector(self._config, source, saved.get("watch", {})),
+            dict(saved.get("receivers", {})),
+        )
         opened = {incident.id: incident for incident in [*incidents, *watch.silent.values()]}
         until = saved.get("backlog_until") or (time.time() if backlog else None)
         self._sources[source] = _Source(watch, opened, until)

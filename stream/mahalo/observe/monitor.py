@@ -26,7 +26,7 @@ RECENT_INCIDENTS = 30
 CHART_SECONDS = 300
 
 
-class Report(NamedTuple):
+class PartitionReport(NamedTuple):
     """The state of one partition, as only its owner knows it."""
 
     census: Census
@@ -55,7 +55,7 @@ class Totals(NamedTuple):
     """At most `NAMED_INCIDENTS` of the open ones, the most urgent first."""
 
     @classmethod
-    def of(cls, reports: Collection[Report]) -> Self:
+    def of(cls, reports: Collection[PartitionReport]) -> Self:
         warming = sum(report.census.warming for report in reports)
         progress = sum(report.census.warming * report.census.warmup_progress for report in reports)
         ready = sum(report.census.keys for report in reports) - warming
@@ -112,7 +112,7 @@ class Monitor:
             if len(outcome.batch):
                 self._count(outcome)
 
-    def report(self, partitions: Mapping[str, Report]) -> None:
+    def report(self, partitions: Mapping[str, PartitionReport]) -> None:
         """State all the partitions that this process owns now, by source. Call it about once a second."""
         before, self._refreshed = self._refreshed, {source: it.census.refreshes for source, it in partitions.items()}
         self.refreshes += sum(max(count - before.get(source, 0), 0) for source, count in self._refreshed.items())

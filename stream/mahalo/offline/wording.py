@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mahalo.incidents.text import duration, local_time, printable
-from mahalo.offline.backtest import Backtest
+from mahalo.offline.backtest.run import Backtest
 from mahalo.offline.replay import Page, Stream
 
 

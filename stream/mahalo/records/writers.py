@@ -9,7 +9,7 @@ import polars as pl
 
 from mahalo.errors import UserError
 from mahalo.records.output import replacing
-from mahalo.records.results import json_lines
+from mahalo.results import json_lines
 
 _JSON_SUFFIXES = (".jsonl", ".ndjson", ".json", "")
 

@@ -16,7 +16,7 @@ from pydantic import ValidationError
 
 from mahalo.config import Config
 from mahalo.errors import UserError
-from mahalo.incidents.similar import CLOSE, Case, Example, Label, Library, Shelf, Stored, Weights
+from mahalo.incidents.similar import CLOSE, Case, Example, Label, LabelIndex, Library, Stored, Weights
 
 if TYPE_CHECKING:
     from mahalo.pipeline import Outcome
@@ -56,12 +56,12 @@ class LabelStore(ABC):
         return case
 
     def label(self, examples: Sequence[Example]) -> None:
-        if len({*self.library.shelf.examples, *(case.id for case, _ in examples)}) > MAX_LABELS:
+        if len({*self.library.index.examples, *(case.id for case, _ in examples)}) > MAX_LABELS:
             raise UserError(f"at most {MAX_LABELS:,} incidents can be labelled; none was added")
         self.write({name: part for known in examples for name, part in zip(_names(known.case.id), known, strict=True)})
 
     def unlabel(self, id: str) -> None:
-        if id not in self.library.shelf.examples:
+        if id not in self.library.index.examples:
             raise UserError(f"{self} has no label for {id!r}; `mahalo label --list` shows those it has")
         self.write(dict.fromkeys(_names(id)))
 
@@ -71,7 +71,7 @@ class LabelStore(ABC):
             self._keep(cases, {f"case/{case.id}": case for case in cases if self._completes(case)})
 
     def _completes(self, case: Case) -> bool:
-        if not (known := self.library.shelf.examples.get(case.id)) or case.alarms <= known.case.alarms:
+        if not (known := self.library.index.examples.get(case.id)) or case.alarms <= known.case.alarms:
             return False
         # What was called normal must not come to stand for an outage that followed it.
         alike = Weights().similarity(known.case.signature.terms, case.signature.terms) >= CLOSE
@@ -81,7 +81,9 @@ class LabelStore(ABC):
         entries = self._entries | {name: _parse(name, data) for name, data in stored}
         self._entries = entries = {name: entry for name, entry in entries.items() if entry}
         labelled = [(entry, entries.get(_names(entry.id)[1])) for entry in entries.values() if isinstance(entry, Case)]
-        self.library.shelf = Shelf([Example(case, label) for case, label in labelled if label], entries.get("weights"))
+        self.library.index = LabelIndex(
+            [Example(case, label) for case, label in labelled if label], entries.get("weights")
+        )
 
 
 class LabelFolder(LabelStore):

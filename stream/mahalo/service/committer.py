@@ -11,7 +11,7 @@ from kafka import ConsumerGroupMetadata
 from mahalo.errors import ServiceError
 from mahalo.kafka import control, outputs
 from mahalo.kafka.store import Store
-from mahalo.state.journal import BASE, KEY, Journal, Writes
+from mahalo.service.journal import BASE, KEY, Journal, Writes
 
 COMMIT_EVERY = 1.0
 COMMIT_LIMIT = 20.0

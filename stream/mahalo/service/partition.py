@@ -13,14 +13,14 @@ from mahalo.config import Config
 from mahalo.incidents.incident import Incident
 from mahalo.incidents.similar import Library
 from mahalo.kafka import control
-from mahalo.kafka.committer import Committer
 from mahalo.kafka.outputs import Outputs
-from mahalo.kafka.recovery import MARKS, OUTBOX, Recovery
-from mahalo.kafka.whereabouts import Whereabouts
 from mahalo.notify.notifier import Notifier
-from mahalo.observe.monitor import NAMED_INCIDENTS, Report
+from mahalo.observe.monitor import NAMED_INCIDENTS, PartitionReport
 from mahalo.pipeline import ENDINGS, Action, Outcome, Sink
 from mahalo.records.batch import NO_KEY, Batch, Names
+from mahalo.service.committer import Committer
+from mahalo.service.key_moves import KeyMoveDetector
+from mahalo.service.recovery import MARKS, OUTBOX, Recovery
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +39,7 @@ class Shared(NamedTuple):
     library: Library
     notifier: Notifier
     outputs: Outputs
-    lookout: control.Lookout
+    lookout: control.ControlTopicReader
     replayable: bool
     """False for a compacted topic."""
     relearn: bool
@@ -54,7 +54,7 @@ class Partition:
         self.source, self.lag = pipeline.source, 0
         self.committer = Committer(self.journal, self._store, shared.replayable, recovered.new)
         self.committer.writes = recovered.discarded
-        self._whereabouts, self._partitions = Whereabouts(id.partition), shared.lookout.partitions
+        self._whereabouts, self._partitions = KeyMoveDetector(id.partition), shared.lookout.partitions
         self._goal: tuple[float, int] | None = None
         self._reached = -np.inf
         self._reach, self._began = recovered.reach, time.monotonic()
@@ -89,10 +89,12 @@ class Partition:
         self.committer.notes += self._whereabouts.announcements(self.journal.pipeline.roster)
         self.committer.commit(member)
 
-    def report(self) -> Report:
+    def report(self) -> PartitionReport:
         pipeline, silent = self.journal.pipeline, self._shared.notifier.silent(self.source)
         incidents = pipeline.tracker.open(NAMED_INCIDENTS) + silent
-        return Report(pipeline.models.census(), incidents, len(silent), self.lag, self.committer.stored_until())
+        return PartitionReport(
+            pipeline.models.census(), incidents, len(silent), self.lag, self.committer.stored_until()
+        )
 
     def close(self) -> None:
         self._shared.notifier.release(self.source)

@@ -9,9 +9,10 @@ from mahalo.errors import UserError
 from mahalo.incidents.text import printable
 from mahalo.model.baseline import Baseline
 from mahalo.model.fleet import Fleet
-from mahalo.offline.diagnosis import diagnose, status
+from mahalo.offline import folder
+from mahalo.offline.inspect.diagnosis import diagnose, status
 from mahalo.offline.wording import columns, counted
-from mahalo.state import archive, folder
+from mahalo.state import archive
 from mahalo.state.snapshot import Base, Key, UnusableState, with_settings
 
 _LISTED = 20

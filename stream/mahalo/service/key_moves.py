@@ -6,11 +6,11 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from mahalo.admission import Roster, last_by_key
 from mahalo.kafka.control import Arrivals
 from mahalo.model.result import REJECTED
 from mahalo.pipeline import Outcome
 from mahalo.records.batch import NO_KEY
-from mahalo.state.roster import Roster, last_by_key
 
 log = logging.getLogger(__name__)
 
@@ -19,7 +19,7 @@ NOTICE = 30.0
 """Added partitions can send a key back to a former one. They are noticed within this many seconds."""
 
 
-class Whereabouts:
+class KeyMoveDetector:
     """A sink that keeps the span of event time over which one partition has seen each key."""
 
     def __init__(self, partition: int) -> None:

@@ -12,11 +12,11 @@ from kafka.structs import MemberState
 
 from mahalo.errors import ServiceError
 from mahalo.kafka import client
-from mahalo.kafka.partition import Partition, Shared
-from mahalo.kafka.recovery import Recovery
-from mahalo.kafka.watchdog import Watchdog
 from mahalo.observe.monitor import Monitor
 from mahalo.pipeline import Pipeline
+from mahalo.service.partition import Partition, Shared
+from mahalo.service.recovery import Recovery
+from mahalo.service.watchdog import Watchdog
 
 log = logging.getLogger(__name__)
 

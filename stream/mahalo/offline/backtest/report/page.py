@@ -11,11 +11,11 @@ from mahalo.arrays import Floats
 from mahalo.incidents.text import number, printable, render
 from mahalo.model.baseline import Baseline
 from mahalo.offline import wording
-from mahalo.offline.backtest import Backtest
+from mahalo.offline.backtest.report import charts
+from mahalo.offline.backtest.report.drift import find_drift
+from mahalo.offline.backtest.report.plotting import Figure
+from mahalo.offline.backtest.run import Backtest
 from mahalo.offline.replay import Stream
-from mahalo.offline.report import charts
-from mahalo.offline.report.drift import find_drift
-from mahalo.offline.report.plotting import Figure
 from mahalo.offline.sample import Drawn
 from mahalo.offline.settings import as_toml
 
@@ -33,7 +33,7 @@ def report(test: Backtest, subject: str) -> str:
         }
         for page in test.gravest
     ]
-    source = (files("mahalo.offline.report") / "page.html").read_text(encoding="utf-8")
+    source = (files("mahalo.offline.backtest.report") / "page.html").read_text(encoding="utf-8")
     template = Environment(autoescape=True, undefined=StrictUndefined).from_string(source)
     return template.render(
         name=printable(test.config.name),

@@ -10,8 +10,8 @@ import polars as pl
 from mahalo.config import Config
 from mahalo.config.input import matches
 from mahalo.errors import UserError
-from mahalo.offline import guesses
-from mahalo.offline.guesses import DAY, KEY, TIME, Choice, Sample, Source
+from mahalo.offline.init import guesses
+from mahalo.offline.init.guesses import DAY, KEY, TIME, Choice, InputSample, Source
 
 
 def propose(source: Source, config: Config, origin: str, from_kafka: bool) -> str:
@@ -23,11 +23,11 @@ def propose(source: Source, config: Config, origin: str, from_kafka: bool) -> st
         if choice and not getattr(settings, name):
             chosen[name], settings = choice, settings.model_copy(update={name: choice.value})
 
-    first = Sample.of(source, settings)
+    first = InputSample.of(source, settings)
     choose("time", guesses.time_field(first))
     choose("key", None if settings.key else guesses.key_field(source, settings, first, from_kafka))
     choose("vector", None if settings.features else guesses.vector_field(first.features))
-    sample = Sample.of(source, settings)
+    sample = InputSample.of(source, settings)
     left_out = {name: reason for name in sample.features if (reason := guesses.why_not(name, sample))}
     features = [name for name in sample.features if name not in left_out]
     if not features:

@@ -7,10 +7,9 @@ from scipy import special
 
 from mahalo.arrays import Flags, Floats
 from mahalo.model.baseline import Mode
-from mahalo.offline.backtest import Backtest
-from mahalo.offline.closeups import Closeup
-from mahalo.offline.report.drift import Drift
-from mahalo.offline.report.plotting import (
+from mahalo.offline.backtest.closeups import Closeup
+from mahalo.offline.backtest.report.drift import Drift
+from mahalo.offline.backtest.report.plotting import (
     AMBER,
     BLUE,
     GREY,
@@ -29,6 +28,7 @@ from mahalo.offline.report.plotting import (
     threshold,
     time_axis,
 )
+from mahalo.offline.backtest.run import Backtest
 from mahalo.offline.sample import Drawn
 
 _SEVERITY = {"info": GREY, "warning": AMBER, "critical": RED}

@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 
 from mahalo.config import Config
-from mahalo.kafka import whereabouts
 from mahalo.kafka.control import Arrivals
-from mahalo.kafka.whereabouts import Whereabouts
 from mahalo.pipeline import Pipeline
 from mahalo.records.batch import Batch, Names
+from mahalo.service import key_moves
+from mahalo.service.key_moves import KeyMoveDetector
 
 
 def see(pipeline, keys, time):
@@ -15,7 +15,7 @@ def see(pipeline, keys, time):
 
 
 def test_a_key_is_announced_once_and_only_after_its_second_record():
-    pipeline = Pipeline(Config(), "t[0]", [here := Whereabouts(0)])
+    pipeline = Pipeline(Config(), "t[0]", [here := KeyMoveDetector(0)])
     for time, keys, announced in (1, "aba", [{"a": (1, 1)}]), (2, "ac", []), (3, "b", [{"b": (1, 3)}]):
         see(pipeline, keys, time)
         assert [note.spans for note in here.announcements(pipeline.roster)] == announced
@@ -23,12 +23,12 @@ def test_a_key_is_announced_once_and_only_after_its_second_record():
 
 @pytest.mark.parametrize("repartitioned", [False, True])
 def test_a_key_that_comes_back_is_reported_unless_partitions_were_added(repartitioned, monkeypatch, caplog):
-    pipeline = Pipeline(Config(), "t[0]", [here := Whereabouts(0)])
+    pipeline = Pipeline(Config(), "t[0]", [here := KeyMoveDetector(0)])
     see(pipeline, "a", 1)
     assert here.moved(Arrivals(1, 0, {"a": (2, 3)}), pipeline.roster.seen) == ["a"]
     see(pipeline, "a", 4)
     if repartitioned:
         here.repartitioned()
-    monkeypatch.setattr(whereabouts, "NOTICE", -1)
+    monkeypatch.setattr(key_moves, "NOTICE", -1)
     see(pipeline, "a", 5)
     assert ("does not follow the partitioning" in caplog.text) != repartitioned

@@ -10,7 +10,7 @@ from mahalo.config.model import DEFAULT_HALF_LIFE, Regularizer
 from mahalo.config.section import seconds
 from mahalo.errors import UserError
 from mahalo.offline.settings import as_toml, varied
-from mahalo.offline.trials import EARLIER_SHARE, Part, Trial, Trials
+from mahalo.offline.tune.trials import EARLIER_SHARE, Part, Trial, Trials
 from mahalo.offline.wording import columns, counted, percent, span
 
 _MEMORIES = (100, 300, 1000, 3000, 10_000, 30_000, 100_000, 300_000)

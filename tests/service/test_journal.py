@@ -8,18 +8,18 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from mahalo import admission
 from mahalo.config import Config
 from mahalo.pipeline import Pipeline
-from mahalo.state import journal as journal_module
-from mahalo.state import roster
-from mahalo.state.journal import BASE, HEAD, KEY, Head, Journal
+from mahalo.service import journal as journal_module
+from mahalo.service.journal import BASE, HEAD, KEY, Head, Journal
 from mahalo.state.snapshot import Base, Key, dumps, loads
 
 
 @pytest.fixture(autouse=True)
 def impatient(monkeypatch):
-    monkeypatch.setattr(roster, "MAKE_ROOM_EVERY", 7)
-    monkeypatch.setattr(roster, "NEWCOMER_PATIENCE", 10)
+    monkeypatch.setattr(admission, "MAKE_ROOM_EVERY", 7)
+    monkeypatch.setattr(admission, "NEWCOMER_PATIENCE", 10)
 
 
 def configured(rate=0.01, **state):

@@ -1,8 +1,8 @@
 import json
 
+from mahalo import results
 from mahalo.config import Config
 from mahalo.pipeline import Pipeline
-from mahalo.records import results
 from mahalo.records.messages import Decoder
 from tests.records.rows import Message, as_messages
 

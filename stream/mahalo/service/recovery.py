@@ -11,9 +11,9 @@ from kafka import TopicPartition
 
 from mahalo.errors import ServiceError, UserError
 from mahalo.kafka import client, control, store
-from mahalo.kafka.committer import in_background
 from mahalo.pipeline import Pipeline
-from mahalo.state.journal import BASE, HEAD, KEY, Head, Journal, Writes
+from mahalo.service.committer import in_background
+from mahalo.service.journal import BASE, HEAD, KEY, Head, Journal, Writes
 from mahalo.state.snapshot import Base, Key, UnusableState, loads
 
 log = logging.getLogger(__name__)

@@ -10,10 +10,10 @@ from mahalo.config import Config
 from mahalo.errors import UserError
 from mahalo.incidents.similar import Library
 from mahalo.model.result import STATUSES
-from mahalo.offline.closeups import Closeups
+from mahalo.offline.backtest.closeups import Closeups
+from mahalo.offline.backtest.timeline import Timeline
 from mahalo.offline.replay import Chunk, Page, Replay
 from mahalo.offline.sample import Sample
-from mahalo.offline.timeline import Timeline
 from mahalo.offline.truth import Truth
 from mahalo.pipeline import Outcome, Sink
 

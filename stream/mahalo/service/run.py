@@ -7,15 +7,15 @@ from contextlib import ExitStack, closing
 
 from mahalo.config import Config
 from mahalo.kafka import client, store
-from mahalo.kafka.control import Lookout
+from mahalo.kafka.control import ControlTopicReader
 from mahalo.kafka.labels import LabelTopic
-from mahalo.kafka.member import Member
 from mahalo.kafka.outputs import Outputs
-from mahalo.kafka.partition import Shared
-from mahalo.kafka.watchdog import Watchdog
 from mahalo.notify.notifier import Notifier
 from mahalo.observe.monitor import Monitor
 from mahalo.pipeline import Sink
+from mahalo.service.member import Member
+from mahalo.service.partition import Shared
+from mahalo.service.watchdog import Watchdog
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +42,7 @@ def run(
         store.prepare(config, len(partitions))
         if (policy := store.cleanup_policy(config, topic)) is None:
             log.warning("topic %s is taken not to be compacted: DescribeConfigs on it is not allowed", topic)
-        lookout = Lookout(config, partitions, lambda: watchdog.progress("reaching the brokers"))
+        lookout = ControlTopicReader(config, partitions, lambda: watchdog.progress("reaching the brokers"))
         stack.callback(lookout.close)
         labels = stack.enter_context(closing(LabelTopic(config)))
         labels.follow()

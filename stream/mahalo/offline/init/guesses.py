@@ -35,14 +35,14 @@ _names_an_id = _words("id|uuid|index|idx|row|seq|sequence|serial|pid|port|unname
 _names_a_label = _words("labels?|class|y|anomaly|anomalous|outlier|attack|fault|failure|fraud")
 
 
-class Sample(NamedTuple):
+class InputSample(NamedTuple):
     table: pl.DataFrame
     """The features, the key and the time of the records that were not rejected."""
     words: dict[str, str]
     is_all: bool
 
     @classmethod
-    def of(cls, source: Source, settings: InputSettings) -> "Sample":
+    def of(cls, source: Source, settings: InputSettings) -> "InputSample":
         frames, words, names = list[pl.DataFrame](), dict[str, str](), set[str]()
         rows, is_all, cause = 0, True, "there are no records"
         for batch in source(settings):
@@ -69,7 +69,7 @@ class Choice(NamedTuple):
     reason: str
 
 
-def time_field(sample: Sample) -> Choice | None:
+def time_field(sample: InputSample) -> Choice | None:
     dated = [name for name, word in sample.words.items() if name not in sample.features and _is_date(word)]
     for name in filter(_names_a_time, sample.features):
         values = sample.table[name].drop_nulls()
@@ -86,7 +86,7 @@ def _is_date(word: str) -> bool:
     return times.is_ambiguous(word, None) or not np.isnan(times.seconds([word])[0])
 
 
-def key_field(source: Source, settings: InputSettings, sample: Sample, from_kafka: bool) -> Choice | None:
+def key_field(source: Source, settings: InputSettings, sample: InputSample, from_kafka: bool) -> Choice | None:
     kafka_keys = sample.table[KEY]
     if (kafka_keys != NO_KEY).any() and 2 * kafka_keys.n_unique() <= len(kafka_keys):
         return None
@@ -95,7 +95,7 @@ def key_field(source: Source, settings: InputSettings, sample: Sample, from_kafk
     merits = {}
     for name in sorted(dict.fromkeys([*fields, *whole]), key=lambda name: not _names_a_key(name))[:8]:
         try:
-            table = Sample.of(source, settings.model_copy(update={"key": name})).table
+            table = InputSample.of(source, settings.model_copy(update={"key": name})).table
         except UserError:
             continue
         count, named = table[KEY].n_unique(), bool(_names_a_key(name))
@@ -116,7 +116,7 @@ def _in_turn(keys: pl.Series) -> bool:
     return bool((keys == keys.shift(keys.n_unique())).sum() > 0.8 * (len(keys) - keys.n_unique()))
 
 
-def _whole(sample: Sample, name: str) -> bool:
+def _whole(sample: InputSample, name: str) -> bool:
     return bool((sample.table[name] % 1 == 0).all())
 
 
@@ -126,7 +126,7 @@ def vector_field(features: list[str]) -> Choice | None:
     return Choice(name, f"An array of {length:,} numbers.") if name and length >= 0.75 * len(features) else None
 
 
-def why_not(name: str, sample: Sample) -> str | None:
+def why_not(name: str, sample: InputSample) -> str | None:
     values = sample.table[name].drop_nulls()
     if name in sample.words and 2 * len(values) < len(sample.table):
         return "is mostly text"

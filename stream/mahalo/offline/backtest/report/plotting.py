@@ -10,7 +10,7 @@ import polars as pl
 from mahalo.arrays import Floats
 from mahalo.incidents.text import local_time, printable
 from mahalo.model.result import RANGE_SIGMAS
-from mahalo.offline.backtest import Backtest
+from mahalo.offline.backtest.run import Backtest
 
 Figure = dict[str, Any]
 

@@ -1,0 +1,1 @@
+"""`mahalo backtest`: what a config would have done on history."""

@@ -1,0 +1,1 @@
+"""`mahalo init`: a config proposed from a sample of records."""

@@ -1,0 +1,1 @@
+"""`mahalo inspect`: stored baselines in plain words."""

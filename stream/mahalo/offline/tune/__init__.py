@@ -1,0 +1,1 @@
+"""`mahalo tune`: settings chosen on history."""

@@ -1,0 +1,1 @@
+"""The long-running consumer: group membership, commits and recovery."""
