@@ -14,7 +14,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from mahalo.config import Config
 from mahalo.incidents.similar import Example, Label, LabelIndex, Library
 from mahalo.metric import Metric
-from mahalo.offline.label import spans
+from mahalo.offline.label.spans import spans
 from mahalo.pipeline import Pipeline
 from mahalo.records.frames import from_table
 

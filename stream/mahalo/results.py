@@ -1,20 +1,20 @@
 """A batch and its result as rows, for files and for the results topic alike."""
 
-from io import BytesIO
-
 import numpy as np
 import polars as pl
 
 from mahalo.arrays import Ints
 from mahalo.model.result import STATUSES, Result
 from mahalo.records.batch import NO_KEY, Batch
+from mahalo.records.writers import json_lines
 
 
 def table(batch: Batch, result: Result, top: int = 5) -> pl.DataFrame:
     """One row for each record, with null for what does not apply to it."""
     keys = pl.Series([None if name == NO_KEY else name for name in batch.keys.names], dtype=pl.String)
     micros = pl.Series(np.round(batch.times * 1e6), nan_to_null=True).cast(pl.Int64, strict=False)
-    rejected, rejects = np.fromiter(result.rejects, np.int64), result.rejects.values()
+    rejected = np.fromiter(result.rejects, np.int64)
+    rejects = result.rejects.values()
     explained = np.flatnonzero(result.explained)
     return pl.DataFrame(
         {
@@ -36,11 +36,6 @@ def messages(batch: Batch, result: Result, source: str) -> list[bytes]:
     index = np.arange(len(batch)) - np.searchsorted(batch.offsets, batch.offsets)
     position = pl.format("{}@{}.{}", pl.lit(source), pl.Series(batch.offsets), pl.Series(index))
     return json_lines(table(batch, result).select(position.alias("id"), pl.all())).splitlines()
-
-
-def json_lines(frame: pl.DataFrame) -> bytes:
-    frame.write_ndjson(buffer := BytesIO())
-    return buffer.getvalue()
 
 
 def _top_features(result: Result, rows: Ints, top: int) -> pl.Series:

@@ -57,7 +57,8 @@ class _Reads(io.RawIOBase):
     """All reads together get the socket's timeout."""
 
     def __init__(self, stream: Any, sock: socket.socket) -> None:
-        self._stream, self._socket = stream, sock
+        self._stream = stream
+        self._socket = sock
         self._deadline = time.monotonic() + (sock.gettimeout() or 0)
 
     def readable(self) -> bool:

@@ -76,7 +76,7 @@ def test_a_closeup_has_the_records_around_its_incident(size, monkeypatch):
     monkeypatch.setattr(sample, "_MAX_VALUES", 0)
     table = fleet(faults=FAULTS[:1])
     test, (page,) = finished(table, size)
-    when, _, alarm, evidence = test.closeups.of[page.first.id].series()
+    when, _, alarm, evidence = test.closeups.by_id[page.first.id].series()
     steps = ((when - START) / 60).astype(int)
     assert steps.tolist() == list(range(520, steps[-1] + 1))
     assert steps[-1] == (page.resolved - START) / 60 + 30
@@ -88,7 +88,7 @@ def test_a_closeup_has_the_records_around_its_incident(size, monkeypatch):
 def test_a_closeup_shows_a_counter_as_its_rate():
     table = fleet(hosts=1, faults=[(0, 600, 640)]).with_columns(pl.col("x0").cum_sum() * 60)
     test, (page,) = finished(table, input={"counters": ["x0"]})
-    assert np.nanmin(observed := test.closeups.of[page.first.id].series()[3].observed[:, 0]) > 5
+    assert np.nanmin(observed := test.closeups.by_id[page.first.id].series()[3].observed[:, 0]) > 5
     assert np.nanmax(observed) < 30
 
 
@@ -148,7 +148,7 @@ def test_a_stray_timestamp_does_not_stretch_history():
 
 def test_the_sample_is_uniform(monkeypatch):
     monkeypatch.setattr(sample, "_MAX_VALUES", 4000)
-    drawn = finished(fleet(30_000, hosts=1), 700)[0].sample.drawn()
+    drawn = finished(fleet(30_000, hosts=1), 700)[0].sampler.sample()
     counts = np.histogram(drawn.records["when"], 5)[0]
     assert counts == pytest.approx([200] * 5, abs=50)
 
@@ -158,7 +158,7 @@ def test_shifts_of_level_and_spread_are_found_and_nothing_else():
     table = fleet(3000).with_columns(
         x1=pl.col("x1") + 2 * (step >= 1800), x2=10 + (pl.col("x2") - 10) * (1 + 3 * (step >= 1200))
     )
-    shifts = find_drift(finished(table)[0].sample.drawn(), seasonal=False).shifts
+    shifts = find_drift(finished(table)[0].sampler.sample(), seasonal=False).shifts
     assert [(shift.feature, shift.kind) for shift in shifts] == [("x1", "level"), ("x2", "spread")]
     assert [(shift.when - START) / 60 for shift in shifts] == pytest.approx([1800, 1200], abs=30)
     assert (shifts[0].before, shifts[0].after) == pytest.approx((10, 12), abs=0.1)

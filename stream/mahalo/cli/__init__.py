@@ -12,6 +12,7 @@ from typing import Any
 import click
 
 from mahalo.errors import ServiceError, UserError
+from mahalo.escaping import escape_controls
 
 _BLAS_THREADS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 
@@ -40,7 +41,7 @@ class _LogFormat(logging.Formatter):
 
 def _printable(text: str) -> str:
     """Messages quote keys and field names, which must not act on a terminal."""
-    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+    return "\n".join(map(escape_controls, text.split("\n")))
 
 
 @click.group(cls=_Commands, name="mahalo", context_settings={"help_option_names": ["-h", "--help"]})

@@ -5,15 +5,10 @@ from typing import TYPE_CHECKING
 
 import click
 
-from mahalo.cli.options import RECORD_FLAGS, configured
+from mahalo.cli.options import FILE, RECORD_FLAGS, configured, input_argument, label_option, since_option
 
 if TYPE_CHECKING:
     from mahalo.config import Config
-
-FILE = click.Path(dir_okay=False, path_type=Path)
-input_argument = click.argument("file", required=False, type=click.Path(allow_dash=True, path_type=Path))
-since_option = click.option("--since", metavar="DURATION", help="Read only the end of the topic, such as 7d.")
-label_option = click.option("--label", metavar="COLUMN", help="A column of FILE that marks the real anomalies.")
 
 
 @click.command()
@@ -30,10 +25,11 @@ def backtest(
 
     Nothing is committed and nobody is notified.
     """
-    from mahalo.offline import wording
+    from mahalo.offline.backtest import findings
     from mahalo.offline.backtest.report.page import report
     from mahalo.offline.backtest.run import Backtest
     from mahalo.offline.history import check_output, history, labelled_incidents
+    from mahalo.offline.wording import columns
     from mahalo.records.output import replacing
 
     check_output(output, file)
@@ -42,11 +38,11 @@ def backtest(
     with replacing(output) as draft:
         for count, page in enumerate(test.run(chunks)):
             if not count:
-                click.echo(wording.HEADINGS.line())
-            click.echo(wording.listing(page, test).line())
+                click.echo(findings.HEADINGS.line())
+            click.echo(findings.listing(page, test).line())
         if test.counts["incidents"]:
             click.echo()
-        for line in wording.columns(wording.facts(test)):
+        for line in columns(findings.facts(test)):
             click.echo(line)
         draft.write_text(report(test, file.name if file else f"topic {config.kafka.topic}"), encoding="utf-8")
     click.echo(f"Wrote {output}", err=True)

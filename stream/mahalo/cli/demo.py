@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from mahalo.cli.options import configured
+from mahalo.cli.options import FILE, configured
 
 if TYPE_CHECKING:
     from mahalo.config import Config
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 @click.option("--brokers", metavar="HOST:PORT,...", help="Go through Kafka, by the topic mahalo-demo.")
 @click.option("--duration", type=click.FloatRange(0), default=inf, metavar="SECONDS", help="Stop after this long.")
 @click.option("--produce-only", is_flag=True, help="With --brokers: send the records, and leave scoring to others.")
-@click.option("--write", type=click.Path(dir_okay=False, path_type=Path), help="Only save sample records as CSV.")
+@click.option("--write", type=FILE, help="Only save sample records as CSV.")
 def demo(config: "Config", brokers: str | None, duration: float, produce_only: bool, write: Path | None) -> None:
     """Watch a simulated fleet with injected faults.
 
@@ -35,4 +35,8 @@ def demo(config: "Config", brokers: str | None, duration: float, produce_only: b
 
     from mahalo.demo.run import demo_config, produce, show
 
-    (produce if produce_only else show)(demo_config(config, brokers), duration)
+    config = demo_config(config, brokers)
+    if produce_only:
+        produce(config, duration)
+    else:
+        show(config, duration)

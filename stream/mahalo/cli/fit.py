@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from mahalo.cli.backtest import FILE, input_argument, since_option
-from mahalo.cli.options import RECORD_FLAGS, configured
+from mahalo.cli.options import FILE, RECORD_FLAGS, configured, input_argument, since_option
 
 if TYPE_CHECKING:
     from mahalo.config import Config
@@ -22,7 +21,7 @@ def fit(config: "Config", file: Path | None, output: Path, since: str | None) ->
     """Save reference baselines from the clean history in FILE, or the topic."""
     import tomli_w
 
-    from mahalo.offline.fit import fit_reference
+    from mahalo.offline.fit.reference import fit_reference
     from mahalo.offline.history import check_output, history
     from mahalo.offline.wording import counted
     from mahalo.state.archive import save_reference
@@ -33,6 +32,8 @@ def fit(config: "Config", file: Path | None, output: Path, since: str | None) ->
     if fitted.incidents:
         warning = "this history may not be clean: it raised %s, which `mahalo backtest` shows"
         logging.getLogger(__name__).warning(warning, counted(fitted.incidents, "incident"))
-    pooled = f", and one for each of {counted(len(fitted.states) - 1, 'key')}" if len(fitted.states) > 1 else ""
-    click.echo(f"# From {fitted.records:,} records: a baseline for any key{pooled}.")
+    summary = f"# From {fitted.records:,} records: a baseline for any key"
+    if len(fitted.states) > 1:
+        summary += f", and one for each of {counted(len(fitted.states) - 1, 'key')}"
+    click.echo(f"{summary}.")
     click.echo(tomli_w.dumps({"model": {"reference": str(output)}}) + "# frozen = true  # to never learn")

@@ -7,19 +7,24 @@ from typing import TYPE_CHECKING
 
 import click
 
-from mahalo.cli.options import RECORD_FLAGS, configured
+from mahalo.cli.options import FILE, RECORD_FLAGS, configured
 from mahalo.errors import UserError
 
 if TYPE_CHECKING:
     from mahalo.config import Config
-    from mahalo.offline.init.guesses import Source
+    from mahalo.config.input import InputSettings
+    from mahalo.offline.init.input_sample import BatchReader
+    from mahalo.records.batch import Batch
 
-_SAMPLE_MESSAGES, _SAMPLE_BYTES = 20_000, 64 << 20
+# Enough to see every key of a large fleet several times, and little enough to hold in memory.
+_SAMPLE_MESSAGES = 20_000
+_SAMPLE_BYTES = 64 << 20
+_MESSAGE_OVERHEAD_BYTES = 100  # Roughly what a message takes besides its value.
 
 
 @click.command()
 @click.argument("file", required=False, type=click.Path(dir_okay=False, allow_dash=True, path_type=Path))
-@click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="Write here, not to the screen.")
+@click.option("-o", "--output", type=FILE, help="Write here, not to the screen.")
 @configured(*RECORD_FLAGS, "brokers", "topic")
 def init(file: Path | None, output: Path | None, config: "Config") -> None:
     """Propose a config from a sample.
@@ -32,8 +37,8 @@ def init(file: Path | None, output: Path | None, config: "Config") -> None:
     if output and output.exists():
         raise UserError(f"{output} exists already; remove it, or choose another name")
     if file:
-        with _file(file) as source:
-            text = propose(source, config, file.name, from_kafka=False)
+        with _file(file) as read:
+            text = propose(read, config, file.name, from_kafka=False)
     elif config.kafka.topic:
         text = propose(_topic(config), config, config.kafka.topic, from_kafka=True)
     else:
@@ -41,14 +46,14 @@ def init(file: Path | None, output: Path | None, config: "Config") -> None:
     if output:
         with replacing(output) as draft:
             draft.write_text(text, encoding="utf-8")
-        rest = f"backtest {file}" if file else "check"
-        click.echo(f"Wrote {output}. Read it, then try: mahalo {rest} -c {output}", err=True)
+        next_command = f"backtest {file}" if file else "check"
+        click.echo(f"Wrote {output}. Read it, then try: mahalo {next_command} -c {output}", err=True)
     else:
         click.echo(text.encode(), nl=False)
 
 
 @contextmanager
-def _file(path: Path) -> Iterator["Source"]:
+def _file(path: Path) -> Iterator["BatchReader"]:
     from mahalo.records import files, streams
 
     if path.is_file() or not (path == streams.STDIN or path.exists()):
@@ -58,14 +63,20 @@ def _file(path: Path) -> Iterator["Source"]:
         yield lambda settings: files.Reader(copy, settings)
 
 
-def _topic(config: "Config") -> "Source":
+def _topic(config: "Config") -> "BatchReader":
     from mahalo.kafka import reader
     from mahalo.records.messages import Decoder
 
-    runs, size = [], 0
+    runs = []
+    size = 0
     for _, messages in reader.messages(config, last=_SAMPLE_MESSAGES):
         runs.append(messages)
-        size += sum(len(message.value or b"") + 100 for message in messages)
+        size += sum(len(message.value or b"") + _MESSAGE_OVERHEAD_BYTES for message in messages)
         if size > _SAMPLE_BYTES:
             break
-    return lambda settings: (batch for run in runs for batch in Decoder(settings).batches(run))
+
+    def read(settings: "InputSettings") -> Iterator["Batch"]:
+        for run in runs:
+            yield from Decoder(settings).batches(run)
+
+    return read

@@ -118,9 +118,11 @@ def _open(config: "Config", state: Path | None, create: bool) -> "LabelStore":
 
 def _import(config: "Config", path: Path, column: str, baseline: Path | None, normal: bool) -> list["Example"]:
     from mahalo.incidents.similar import Example
-    from mahalo.offline.label import spans
+    from mahalo.offline.label.spans import spans
 
-    examples, unscored, unseen = [], 0, 0
+    examples = []
+    unscored = 0
+    unseen = 0
     for span in spans(config, path, column, baseline):
         if (case := span.case()).signature.terms:
             examples.append(Example(case, _label(span.text, normal)))

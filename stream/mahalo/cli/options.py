@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import wraps
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import click
 
@@ -12,15 +12,27 @@ Command = Callable[..., None]
 RECORD_FLAGS = ("key", "time", "ignore")
 KAFKA_FLAGS = ("brokers", "topic", "group")
 
-# flag: (the setting it overrides, its placeholder, its help)
+FILE = click.Path(dir_okay=False, path_type=Path)
+input_argument = click.argument("file", required=False, type=click.Path(allow_dash=True, path_type=Path))
+since_option = click.option("--since", metavar="DURATION", help="Read only the end of the topic, such as 7d.")
+label_option = click.option("--label", metavar="COLUMN", help="A column of FILE that marks the real anomalies.")
+
+
+class _Flag(NamedTuple):
+    setting: str
+    """The one that it overrides."""
+    metavar: str
+    help: str
+
+
 _FLAGS = {
-    "key": ("input.key", "FIELD", "The field that names a record's stream."),
-    "time": ("input.time", "FIELD", "The field with the event time."),
-    "ignore": ("input.ignore", "A,B", "Fields that are not features."),
-    "brokers": ("kafka.brokers", "HOST:PORT,...", "Kafka bootstrap servers."),
-    "topic": ("kafka.topic", "NAME", "The topic to read."),
-    "group": ("kafka.group", "NAME", "The consumer group."),
-    "port": ("http.port", "PORT", "The port of the status page and /metrics."),
+    "key": _Flag("input.key", "FIELD", "The field that names a record's stream."),
+    "time": _Flag("input.time", "FIELD", "The field with the event time."),
+    "ignore": _Flag("input.ignore", "A,B", "Fields that are not features."),
+    "brokers": _Flag("kafka.brokers", "HOST:PORT,...", "Kafka bootstrap servers."),
+    "topic": _Flag("kafka.topic", "NAME", "The topic to read."),
+    "group": _Flag("kafka.group", "NAME", "The consumer group."),
+    "port": _Flag("http.port", "PORT", "The port of the status page and /metrics."),
 }
 
 
@@ -32,13 +44,11 @@ def configured(*flags: str) -> Callable[[Command], Command]:
         def with_config(config_file: Path | None, **options: Any) -> None:
             from mahalo.config import Config
 
-            overrides = {_FLAGS[flag][0]: options.pop(flag) for flag in flags}
+            overrides = {_FLAGS[flag].setting: options.pop(flag) for flag in flags}
             command(config=Config.load(config_file, overrides), **options)
 
         for flag in reversed(flags):
-            _, metavar, text = _FLAGS[flag]
-            click.option(f"--{flag}", metavar=metavar, help=text)(with_config)
-        file = click.Path(dir_okay=False, path_type=Path)
-        return click.option("-c", "--config", "config_file", type=file, help="A TOML config file.")(with_config)
+            click.option(f"--{flag}", metavar=_FLAGS[flag].metavar, help=_FLAGS[flag].help)(with_config)
+        return click.option("-c", "--config", "config_file", type=FILE, help="A TOML config file.")(with_config)
 
     return decorate

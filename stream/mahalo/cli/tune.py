@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from mahalo.cli.backtest import input_argument, label_option, since_option
-from mahalo.cli.options import RECORD_FLAGS, configured
+from mahalo.cli.options import RECORD_FLAGS, configured, input_argument, label_option, since_option
 
 if TYPE_CHECKING:
     from mahalo.config import Config
@@ -32,5 +31,6 @@ def tune(config: "Config", file: Path | None, incidents: str | None, label: str 
 
     budget = None if incidents is None else Budget.parse(incidents)
     with TemporaryFile() as spool:
-        for line in Tuning(Trials(history(config, file, since, label), spool), config, budget).lines():
+        trials = Trials(history(config, file, since, label), spool)
+        for line in Tuning(trials, config, budget).lines():
             click.echo(line)

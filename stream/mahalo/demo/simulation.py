@@ -54,8 +54,11 @@ class Simulation:
     def __init__(self, start: float, interval: float = 1) -> None:
         self.faults: list[str] = []
         """For each record of the latest `advance`, the name of the fault it suffers from, or ""."""
-        self._start, self._interval = start, interval
-        self._steps = self._records = self._struck = 0
+        self._start = start
+        self._interval = interval
+        self._steps = 0
+        self._records = 0
+        self._struck = 0
         self._random = np.random.default_rng(0)
         typical, self._coupling, self._noise = np.array(list(FEATURES.values())).T
         self._typical = typical * self._random.uniform(0.8, 1.2, (len(HOSTS), len(FEATURES)))
@@ -72,7 +75,8 @@ class Simulation:
         """The records of the next steps."""
         self.faults = []
         times, rows = zip(*((self.time, self._step()) for _ in range(steps)), strict=True)
-        sizes, first = [len(values) for values in rows], self._records
+        sizes = [len(values) for values in rows]
+        first = self._records
         self._records += sum(sizes)
         keys = Names(HOSTS, np.concatenate([np.arange(size) for size in sizes]))
         return Batch(tuple(FEATURES), np.vstack(rows), keys, np.repeat(times, sizes), np.arange(first, self._records))
@@ -83,12 +87,14 @@ class Simulation:
         return fault if fault and 0 <= round((time - self._start) / self._interval) - onset < fault.steps else None
 
     def _step(self) -> Floats:
-        step, self._steps = self._steps, self._steps + 1
+        step = self._steps
+        self._steps = self._steps + 1
         if step >= CALM and step % CYCLE in SCRIPT:
             self._latest[self._victims[self._struck % len(self._victims)]] = step, SCRIPT[step % CYCLE]
             self._struck += 1
         self._load = LOAD_MEMORY * self._load + np.sqrt(1 - LOAD_MEMORY**2) * self._random.standard_normal(len(HOSTS))
-        change, faults = self._noise * self._random.standard_normal(self._typical.shape), [""] * len(HOSTS)
+        change = self._noise * self._random.standard_normal(self._typical.shape)
+        faults = [""] * len(HOSTS)
         for host, (onset, fault) in self._latest.items():
             if step < onset + fault.steps:
                 factors = [fault.factors.get(name, 1) for name in FEATURES]

@@ -12,7 +12,8 @@ class Terminal:
     """Prints an incident when it opens and when it resolves, unless it was over before the event time `live_from`."""
 
     def __init__(self, config: Config, live_from: float) -> None:
-        self._config, self._live_from = config, live_from
+        self._config = config
+        self._live_from = live_from
         self._open: dict[str, Incident] = {}
         self._shown: set[str] = set()
 

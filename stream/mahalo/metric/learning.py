@@ -12,14 +12,19 @@ from mahalo.metric.losses import LOSSES, Loss, Method
 from mahalo.metric.start import whiten
 from mahalo.model import whitening
 
-STEPS, ANCHORS, REFERENCES = 300, 256, 768
-SHORT, LONG = 0.002, 0.05
+STEPS = 300
+ANCHORS = 256
+REFERENCES = 768
+SHORT = 0.002
+LONG = 0.05
 """Strides: the length of an early step for each row of L. Long ones can reshape the start, and can overfit."""
 CLEAR_GAIN = 0.05
 """What long strides must add to held-out accuracy. Less is within the noise of a few groups."""
 SPREAD = 8.0
 """The mean squared distance within a label at the start. The losses' scale and margins are set against it."""
-FOLDS, NEIGHBOURS, MAX_ASKED = 5, 5, 5000
+FOLDS = 5
+NEIGHBOURS = 5
+MAX_ASKED = 5000
 
 
 class Report(NamedTuple):
@@ -42,7 +47,8 @@ def learn(
     groups = consecutive_groups(labels) if groups is None else _codes(groups, "groups", len(rows))
     if labels.max() == 0 or np.unique([labels, groups], axis=1).shape[1] == labels.max() + 1:
         raise UserError("learning needs at least two labels, and a label that occurs in two groups")
-    centred, rng = rows - rows.mean(axis=0), np.random.default_rng(seed)
+    centred = rows - rows.mean(axis=0)
+    rng = np.random.default_rng(seed)
     fold = folds(labels, groups, rng)
 
     def train(use: Flags, stride: float) -> Floats:
@@ -55,7 +61,8 @@ def learn(
         return factor @ basis
 
     def accuracy(factor: Floats, held: int) -> float:
-        asked, known = np.flatnonzero(fold == held), fold > held
+        asked = np.flatnonzero(fold == held)
+        known = fold > held
         asked = asked[:: -(-len(asked) // MAX_ASKED)]
         named = vote(centred[asked] @ factor.T, centred[known] @ factor.T, labels[known])
         return float(np.mean(named == labels[asked]))
@@ -71,15 +78,18 @@ def descend(
     factor: Floats, points: Any, labels: Ints, groups: Ints, method: Method, stride: float, rng: np.random.Generator
 ) -> Floats:
     """Minibatch descent with momentum. As in Adam, steps are scaled by recent gradients, but by one number for all."""
-    by_label, counts = np.argsort(labels, kind="stable"), np.bincount(labels)
+    by_label = np.argsort(labels, kind="stable")
+    counts = np.bincount(labels)
     firsts = np.cumsum(counts) - counts
-    momentum, power = np.zeros_like(factor), 0.0
+    momentum = np.zeros_like(factor)
+    power = 0.0
     for step in range(STEPS):
         anchors, drawn = (rng.choice(len(points), min(size, len(points)), False) for size in (ANCHORS, REFERENCES))
         # Among many labels a random draw seldom holds an anchor's own, so each anchor brings a partner.
         references = np.union1d(drawn, by_label[firsts[labels[anchors]] + rng.integers(counts[labels[anchors]])])
         alike = labels[anchors, None] == labels[references]
-        same, other = alike & (groups[anchors, None] != groups[references]), ~alike
+        same = alike & (groups[anchors, None] != groups[references])
+        other = ~alike
         use = same.any(axis=1) & other.any(axis=1)
         if not use.any():
             continue
@@ -97,9 +107,11 @@ def gradient(
     loss: Loss, factor: Floats, anchors: Floats, references: Floats, same: Flags, other: Flags
 ) -> tuple[float, Floats]:
     """A loss and its gradient by L: 2 sum_ij slope_ij L (x_i - x_j)(x_i - x_j)', without forming the differences."""
-    a, b = anchors @ factor.T, references @ factor.T
+    a = anchors @ factor.T
+    b = references @ factor.T
     value, slope = loss(squared(a, b), same, other)
-    on_anchors, on_references = slope.sum(1)[:, None] * a - slope @ b, slope.sum(0)[:, None] * b - slope.T @ a
+    on_anchors = slope.sum(1)[:, None] * a - slope @ b
+    on_references = slope.sum(0)[:, None] * b - slope.T @ a
     return value, 2 * (on_anchors.T @ anchors + on_references.T @ references)
 
 

@@ -29,7 +29,8 @@ def nca(distances: Floats, same: Flags, other: Flags) -> tuple[float, Floats]:
 
 def triplet(distances: Floats, same: Flags, other: Flags) -> tuple[float, Floats]:
     """By how much rows of other labels come within a margin of the nearest row of the anchor's own."""
-    anchors, positive = np.arange(len(distances)), np.where(same, distances, np.inf).argmin(axis=1)
+    anchors = np.arange(len(distances))
+    positive = np.where(same, distances, np.inf).argmin(axis=1)
     excess = distances[anchors, positive][:, None] + MARGIN - distances
     slope = -(other & (excess > 0)).astype(distances.dtype) / float(other.sum())
     loss = -(slope * excess).sum()
@@ -41,7 +42,8 @@ def contrastive(distances: Floats, same: Flags, other: Flags) -> tuple[float, Fl
     """The squared distance within labels, plus the squared shortfall from a margin between them."""
     length = np.sqrt(distances + 1e-12)
     shortfall = np.maximum(MARGIN - length, 0) * other
-    pull, pairs = same.astype(distances.dtype) / float(same.sum()), float(other.sum())
+    pull = same.astype(distances.dtype) / float(same.sum())
+    pairs = float(other.sum())
     return float((pull * distances).sum() + (shortfall**2).sum() / pairs), pull - shortfall / length / pairs
 
 

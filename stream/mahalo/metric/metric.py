@@ -73,7 +73,8 @@ class Metric:
         """The distance to a key's heaviest mode. `features` is the column order wanted, if not the baseline's."""
         if not baseline.modes or baseline.records < baseline.warmup:
             raise UserError(f"the key is still warming: it has learned {baseline.records} of {baseline.warmup} records")
-        mode, names = baseline.modes[0], tuple(features) or baseline.features
+        mode = baseline.modes[0]
+        names = tuple(features) or baseline.features
         order = [baseline.features.index(name) for name in names]
         return cls(mode.mean[order], mode.whitening[:, order], names, normalize)
 
@@ -99,9 +100,11 @@ class Metric:
 
     def pairwise_blocks(self, X: Any, Y: Any = None) -> Iterator[tuple[slice, Floats]]:
         """`pairwise` as slices of X and their distances, about 8 MB at a time, for results too big to hold."""
-        left, right = self.rows(X), self.rows(X if Y is None else Y)
+        left = self.rows(X)
+        right = self.rows(X if Y is None else Y)
         centre = right.mean(axis=0) if len(right) else self.mean
-        a, b = (left - centre) @ self.factor.T, (right - centre) @ self.factor.T
+        a = (left - centre) @ self.factor.T
+        b = (right - centre) @ self.factor.T
         for span in spans(len(a), len(b)):
             block = squared(a[span], b)
             # Near-duplicates lose their digits in |a|^2 + |b|^2 - 2ab, so take their differences directly.
@@ -116,10 +119,12 @@ class Metric:
 
         -1 stands for no candidate, as in FAISS, and comes last at an infinite distance.
         """
-        points, found = self.rows(queries), np.atleast_2d(np.asarray(candidates, np.int64))
+        points = self.rows(queries)
+        found = np.atleast_2d(np.asarray(candidates, np.int64))
         if len(found) != len(points):
             raise UserError(f"{len(points)} queries need as many rows of candidates, not {len(found)}")
-        table, distances = _array(X, self.features), np.full(found.shape, np.inf)
+        table = _array(X, self.features)
+        distances = np.full(found.shape, np.inf)
         i, j = np.nonzero(found >= 0)
         for part in spans(len(i), len(self.mean)):
             differences = self.rows(table[found[i[part], j[part]]]) - points[i[part]]

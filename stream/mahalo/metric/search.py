@@ -10,7 +10,9 @@ from mahalo.metric.euclidean import nearest
 from mahalo.metric.metric import Metric
 
 EXACT_UP_TO = 20_000
-LINKS, BUILD_BREADTH, SEARCH_BREADTH = 32, 80, 256
+LINKS = 32
+BUILD_BREADTH = 80
+SEARCH_BREADTH = 256
 
 
 class Index:
@@ -23,7 +25,8 @@ class Index:
     """
 
     def __init__(self, metric: Metric, X: Any, exact: bool | None = None) -> None:
-        self._metric, self._rows = metric, metric.rows(X).copy()
+        self._metric = metric
+        self._rows = metric.rows(X).copy()
         self.exact = len(self._rows) <= EXACT_UP_TO if exact is None else exact
         points = metric.transform(self._rows)
         self._space: Any = points if self.exact else _graph(points)
@@ -43,6 +46,7 @@ def _graph(points: Floats) -> Any:
     except ImportError:
         raise ImportError('approximate search needs FAISS: install the "search" extra, or pass exact=True') from None
     graph = faiss.IndexHNSWFlat(points.shape[1], LINKS)
-    graph.hnsw.efConstruction, graph.hnsw.efSearch = BUILD_BREADTH, SEARCH_BREADTH
+    graph.hnsw.efConstruction = BUILD_BREADTH
+    graph.hnsw.efSearch = SEARCH_BREADTH
     graph.add(points.astype(np.float32))
     return graph

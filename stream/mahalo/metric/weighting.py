@@ -12,7 +12,8 @@ from mahalo.errors import UserError
 from mahalo.incidents.similar import Example, LabelIndex, Weights, label_codes
 from mahalo.metric.learning import FOLDS, LONG, SPREAD, descend, folds
 
-MAX_TERMS, LEAST_WEIGHT = 256, 0.05
+MAX_TERMS = 256
+LEAST_WEIGHT = 0.05
 
 
 class CrossValidation(NamedTuple):
@@ -33,7 +34,9 @@ def learn(examples: Sequence[Example]) -> Weights:
     directions = [Weights().direction(case.signature.terms) for case, _ in examples]
     names = [name for name, _ in Counter(name for terms in directions for name in terms).most_common(MAX_TERMS)]
     points = np.array([[terms.get(name, 0) for name in names] for terms in directions]) * sqrt(SPREAD / 2)
-    start, groups, rng = np.eye(len(names)), np.arange(len(examples)), np.random.default_rng(0)
+    start = np.eye(len(names))
+    groups = np.arange(len(examples))
+    rng = np.random.default_rng(0)
     weights = np.abs(descend(start, points, label_codes(examples), groups, "diagonal", LONG, rng).diagonal())
     # Weights only ever discount, so that a feature that no labelled incident has moved keeps its full say.
     weights = np.maximum(weights / weights.max(), LEAST_WEIGHT).round(3)
@@ -45,7 +48,8 @@ def trial(examples: Sequence[Example], least: float) -> CrossValidation:
     labels = label_codes(examples)
     if np.count_nonzero(np.bincount(labels) >= 3) < 2:
         raise UserError(f"learning needs two labels with three incidents each; {len(examples)} incidents are labelled")
-    fold, result = folds(labels, np.arange(len(labels)), np.random.default_rng(0)), CrossValidation([], [])
+    fold = folds(labels, np.arange(len(labels)), np.random.default_rng(0))
+    result = CrossValidation([], [])
     for held in range(FOLDS):
         known = list(compress(examples, fold != held))
         for answers, index in zip(result, (LabelIndex(known), LabelIndex(known, learn(known))), strict=True):

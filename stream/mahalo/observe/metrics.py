@@ -23,7 +23,8 @@ class Collector:
         self._monitor = monitor
 
     def collect(self) -> list[Metric]:
-        service, totals = list(self._service()), self._monitor.totals
+        service = list(self._service())
+        totals = self._monitor.totals
         with self._monitor.lock:
             return [*self._records(), *self._keys(totals), *self._incidents(totals), *service]
 

@@ -94,7 +94,9 @@ class Monitor:
         self.records = np.zeros(len(STATUSES), np.int64)
         self.rejects: Counter[str] = Counter()
         self.events = Counter(opened=0, updated=0, resolved=0)
-        self.alarms = self.adoptions = self.refreshes = 0
+        self.alarms = 0
+        self.adoptions = 0
+        self.refreshes = 0
         self.threshold: float | None = None
         self.promised = config.alarm.false_alarm_rate if isinstance(config.alarm.threshold, str) else None
         self.last_record: float | None = None
@@ -114,7 +116,8 @@ class Monitor:
 
     def report(self, partitions: Mapping[str, PartitionReport]) -> None:
         """State all the partitions that this process owns now, by source. Call it about once a second."""
-        before, self._refreshed = self._refreshed, {source: it.census.refreshes for source, it in partitions.items()}
+        before = self._refreshed
+        self._refreshed = {source: it.census.refreshes for source, it in partitions.items()}
         self.refreshes += sum(max(count - before.get(source, 0), 0) for source, count in self._refreshed.items())
         self.totals = Totals.of(partitions.values())
 
@@ -131,18 +134,22 @@ class Monitor:
         return top | highest(len(self._pins), *(second.pinned for second in minute))
 
     def _count(self, outcome: Outcome) -> None:
-        result, keys, now = outcome.result, outcome.batch.keys, time.time()
+        result = outcome.result
+        keys = outcome.batch.keys
+        now = time.time()
         self.records += np.bincount(result.status_code, minlength=len(STATUSES))
         self.rejects.update(reject.reason for reject in result.rejects.values())
         self.alarms += int(np.count_nonzero(result.alarm))
         self.adoptions += int(np.count_nonzero(result.adopted))
-        self.threshold, self.last_record = result.threshold, now
+        self.threshold = result.threshold
+        self.last_record = now
         self.distance.add(result.distance)
         self.score.add(result.score)
 
         if not self.seconds or self.seconds[-1].time != int(now):
             self.seconds.append(Second(int(now)))
-        second, peaks = self.seconds[-1], np.full(len(keys.names), -np.inf)
+        second = self.seconds[-1]
+        peaks = np.full(len(keys.names), -np.inf)
         np.fmax.at(peaks, keys.codes, result.score)
         second.records += len(result)
         second.top = with_batch(second.top, TOP_KEYS, outcome.source, keys.names, peaks)

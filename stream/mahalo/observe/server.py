@@ -31,7 +31,8 @@ _POLICY = (
 @contextmanager
 def serve(monitor: Monitor) -> Iterator[str]:
     """Serve on background threads until the block ends. Gives the status page's URL, which ends in a slash."""
-    host, port = monitor.config.http.host, monitor.config.http.port
+    host = monitor.config.http.host
+    port = monitor.config.http.port
     try:
         server = _Server(monitor)
     except OSError as error:

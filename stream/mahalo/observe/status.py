@@ -15,7 +15,8 @@ CHARTED_KEYS = 6
 
 def status(monitor: Monitor) -> bytes:
     """The monitor's state as JSON, in which a number that is not finite is null."""
-    now, totals = time.time(), monitor.totals
+    now = time.time()
+    totals = monitor.totals
     unlocked = {
         "name": monitor.config.name,
         "now": now,

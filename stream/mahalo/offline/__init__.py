@@ -1,1 +1,4 @@
-"""Work on history: backtests and their reports, tuning, reference baselines and diagnoses."""
+"""Commands that work on history or on stored state.
+
+Each folder is one command, and imports no other command's. The modules beside the folders are what commands share.
+"""

@@ -19,8 +19,6 @@ from mahalo.records import files
 from mahalo.records.batch import Batch, Names
 from mahalo.state.labels import LabelFolder
 
-_NORMAL = {"", "0", "false", "no", "n", "normal", "ok", "none", "null", "nan", "na", "n/a"}
-
 
 def history(config: Config, path: Path | None, since: str | None, label: str | None = None) -> Iterator[Chunk]:
     """The file's records, or without one the topic's."""
@@ -56,7 +54,9 @@ def labelled_incidents(config: Config, path: Path | None, state: Path | None) ->
 
 def _file(config: Config, path: Path, label: str | None) -> Iterator[Chunk]:
     timed = config.input.time is not None
-    read = files.read_with(path, config.input, label) if label else zip(files.read(path, config.input), repeat(None))
+    read = (
+        files.read_labelled(path, config.input, label) if label else zip(files.read(path, config.input), repeat(None))
+    )
     for batch, words in read:
         if timed and batch.offsets[0] == 0:
             _check_order(batch, path)
@@ -72,7 +72,7 @@ def _check_order(batch: Batch, path: Path) -> None:
 
 
 def _flags(words: Names) -> Flags:
-    return np.array([word.strip().lower() not in _NORMAL for word in words.names], bool)[words.codes]
+    return np.array([bool(word) for word in words.names], bool)[words.codes]
 
 
 def _topic(config: Config, since: float | None) -> Iterator[Chunk]:

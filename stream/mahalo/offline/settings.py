@@ -11,7 +11,8 @@ _MASK = str(SecretStr("secret"))
 
 
 def varied(config: Config, section: str, **changes: object) -> Config:
-    return config.model_copy(update={section: getattr(config, section).model_copy(update=changes)})
+    changed = getattr(config, section).model_copy(update=changes)
+    return config.model_copy(update={section: changed})
 
 
 def as_toml(config: Config, sections: set[str] | None = None) -> str:
@@ -22,8 +23,11 @@ def as_toml(config: Config, sections: set[str] | None = None) -> str:
     withheld = []
     for section, value in data.items():
         tables: list[Any] = value if isinstance(value, list) else [value]
-        for table in (table for table in tables if isinstance(table, dict)):
-            for name in [name for name in table if table[name] == _MASK]:
+        for table in tables:
+            if not isinstance(table, dict):
+                continue
+            secrets = [name for name in table if table[name] == _MASK]
+            for name in secrets:
                 withheld.append(f"{section}.{name}")
                 del table[name]
     note = f"# Left out as secret, so copy them from your config: {', '.join(withheld)}\n" if withheld else ""

@@ -1,6 +1,7 @@
 """Alarms and incidents, held against labels."""
 
 from collections import defaultdict
+from dataclasses import dataclass
 from math import inf, nan
 from typing import NamedTuple
 
@@ -12,6 +13,14 @@ from mahalo.offline.replay import Chunk, Page
 from mahalo.pipeline import Outcome
 
 _SCORE_EDGES = np.geomspace(1e-3, 1e6, 4000)
+"""Scores are counted in bins half a percent wide, so that average precision takes bounded memory."""
+
+
+@dataclass(slots=True)
+class _Event:
+    first_offset: int
+    last_offset: int
+    started: float
 
 
 class Scorecard(NamedTuple):
@@ -40,7 +49,9 @@ class Scorecard(NamedTuple):
 
     @property
     def f1(self) -> float:
-        return 2 / (1 / self.precision + 1 / self.recall) if self.caught and self.true_incidents else 0.0
+        if not self.caught or not self.true_incidents:
+            return 0.0
+        return 2 / (1 / self.precision + 1 / self.recall)
 
 
 class Truth:
@@ -48,11 +59,13 @@ class Truth:
 
     def __init__(self, cut: float = inf) -> None:
         self._cut = cut
-        self._events: dict[str, list[list[float]]] = defaultdict(list)  # first row, last row, start
+        self._events: dict[str, list[_Event]] = defaultdict(list)
         self._pages: dict[str, list[Page]] = defaultdict(list)
         self._unfinished: set[str] = set()
-        self._scores = np.zeros((2, 2, len(_SCORE_EDGES) + 1), np.int64)  # later, labelled, score
+        self._scores = np.zeros((2, 2, len(_SCORE_EDGES) + 1), np.int64)
+        """Records, by whether they are later, whether they are labelled, and their score's bin."""
         self._alarms = np.zeros((2, 2), np.int64)
+        """By the first two of those."""
 
     def add(self, chunk: Chunk, outcome: Outcome, sent: list[Page]) -> None:
         if chunk.labels is None:
@@ -60,17 +73,23 @@ class Truth:
         for page in sent:
             self._pages[page.first.key].append(page)
         rows = np.flatnonzero(outcome.result.status_code == OK)
-        cells = (chunk.when[rows] >= self._cut).astype(np.int64), chunk.labels[rows].astype(np.int64)
-        np.add.at(self._scores, (*cells, np.searchsorted(_SCORE_EDGES, outcome.result.score[rows])), 1)
-        np.add.at(self._alarms, cells, outcome.result.alarm[rows])
+        later = (chunk.when[rows] >= self._cut).astype(np.int64)
+        labelled = chunk.labels[rows].astype(np.int64)
+        bins = np.searchsorted(_SCORE_EDGES, outcome.result.score[rows])
+        np.add.at(self._scores, (later, labelled, bins), 1)
+        np.add.at(self._alarms, (later, labelled), outcome.result.alarm[rows])
         if len(rows):
             self._find_events(chunk, rows[np.argsort(chunk.batch.keys.codes[rows], kind="stable")])
 
     def scorecard(self, later: bool = False) -> Scorecard:
-        events = incidents = true_incidents = 0
+        events = 0
+        incidents = 0
+        true_incidents = 0
         delays: list[float] = []
         for key in self._events.keys() | self._pages.keys():
-            first, last, began = np.reshape(self._events[key], (-1, 3)).T
+            first = np.array([event.first_offset for event in self._events[key]])
+            last = np.array([event.last_offset for event in self._events[key]])
+            began = np.array([event.started for event in self._events[key]])
             waits = np.full(len(first), inf)
             for page in self._pages[key]:
                 end = page.latest.last_offset if page.latest.resolution else inf
@@ -82,7 +101,8 @@ class Truth:
             waits = waits[(began >= self._cut) == later]
             events += len(waits)
             delays += waits[waits < inf].tolist()
-        (clean, labelled), (false, true) = self._scores[int(later), :, ::-1], self._alarms[int(later)]
+        false_alarms, true_alarms = self._alarms[int(later)]
+        clean, labelled = self._scores[int(later), :, ::-1]  # From the highest score down.
         precisions = labelled.cumsum() / np.maximum((clean + labelled).cumsum(), 1)
         return Scorecard(
             events,
@@ -90,26 +110,29 @@ class Truth:
             incidents,
             true_incidents,
             delay=float(np.median(delays)) if delays else nan,
-            record_precision=_share(true, true + false),
-            record_recall=_share(true, labelled.sum()),
+            record_precision=_share(true_alarms, true_alarms + false_alarms),
+            record_recall=_share(true_alarms, labelled.sum()),
             average_precision=_share(precisions @ labelled, labelled.sum()),
         )
 
     def _find_events(self, chunk: Chunk, rows: Ints) -> None:
         """`rows` are grouped by key. An event that a key was in when the last chunk ended may go on."""
         assert chunk.labels is not None
-        keys, labels, offsets, when = chunk.batch.keys.take(rows), chunk.labels[rows], chunk.batch.offsets, chunk.when
-        edges = np.diff(keys.codes, prepend=-1, append=-1) != 0
-        begins = np.flatnonzero(labels & (edges[:-1] | ~np.roll(labels, 1)))
-        ends = np.flatnonzero(labels & (edges[1:] | ~np.roll(labels, -1)))
+        keys = chunk.batch.keys.take(rows)
+        labels = chunk.labels[rows]
+        offsets = chunk.batch.offsets
+        when = chunk.when
+        key_changes = np.diff(keys.codes, prepend=-1, append=-1) != 0
+        begins = np.flatnonzero(labels & (key_changes[:-1] | ~np.roll(labels, 1)))
+        ends = np.flatnonzero(labels & (key_changes[1:] | ~np.roll(labels, -1)))
         going_on = self._unfinished
-        self._unfinished = going_on - {keys.names[code] for code in keys.codes[edges[:-1]].tolist()}
+        self._unfinished = going_on - {keys.names[code] for code in keys.codes[key_changes[:-1]].tolist()}
         for begin, end in zip(begins.tolist(), ends.tolist(), strict=True):
             key = keys.at(begin)
-            if not (edges[begin] and key in going_on):
-                self._events[key].append([offsets[rows[begin]], 0, when[rows[begin]]])
-            self._events[key][-1][1] = offsets[rows[end]]
-            if edges[end + 1]:
+            if not (key_changes[begin] and key in going_on):
+                self._events[key].append(_Event(offsets[rows[begin]], offsets[rows[end]], when[rows[begin]]))
+            self._events[key][-1].last_offset = offsets[rows[end]]
+            if key_changes[end + 1]:
                 self._unfinished.add(key)
 
 

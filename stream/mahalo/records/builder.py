@@ -35,7 +35,9 @@ class Builder:
     def __init__(self, settings: InputSettings, count: int, side: str | None = None, room: float = math.inf) -> None:
         self.rows: Ints = np.arange(count)
         self.words: dict[str, str] = {}
-        self._settings, self._side, self._room = settings, side, room
+        self._settings = settings
+        self._side = side
+        self._room = room
         self._selection = Selection.of(settings, side)
         self._names: set[str] = set()
         self._blocks: list[_Block] = []
@@ -100,7 +102,8 @@ class Builder:
         """Add the fields of objects or arrays of one type."""
         parts: Any
         if isinstance(items[0], Struct):
-            planned, parts = self.plan(items[0].__struct_encode_fields__, prefix), map(astuple, items)
+            planned = self.plan(items[0].__struct_encode_fields__, prefix)
+            parts = map(astuple, items)
         elif isinstance(items[0], dict):
             shapes = dict.fromkeys(map(tuple, items))
             blank = dict.fromkeys(chain.from_iterable(shapes), math.nan)
@@ -108,11 +111,13 @@ class Builder:
             parts = map(dict.values, items if len(shapes) == 1 else map(blank.__or__, items))
         else:
             lengths = set(map(len, items))
-            planned, filler = self.plan(range(max(lengths)), prefix), [math.nan] * max(lengths)
+            planned = self.plan(range(max(lengths)), prefix)
+            filler = [math.nan] * max(lengths)
             parts = items if len(lengths) == 1 else ([*item, *filler[len(item) :]] for item in items)
         cells: list[Any] = []
         deque(map(cells.extend, parts), maxlen=0)  # Twice as fast as chaining them.
-        width, apart = len(planned.fields), set(planned.roles)
+        width = len(planned.fields)
+        apart = set(planned.roles)
         values = None if apart else packed(cells)
         if values is None:
             # The first record shows which fields hold something else than numbers. The others stay one block.
@@ -126,7 +131,8 @@ class Builder:
 
     def _add_apart(self, planned: Plan, columns: set[int], rows: Ints, cells: list[Any], depth: int) -> None:
         """Take these columns out of row-major cells."""
-        width, blanks = len(planned.fields), [math.nan] * len(rows)
+        width = len(planned.fields)
+        blanks = [math.nan] * len(rows)
         for column in sorted(columns):
             if planned.fields[column].needed:
                 self.add_cells(planned.fields[column], rows, cells[column::width], depth)
@@ -136,7 +142,8 @@ class Builder:
         features = planned.features
         if apart or len(features) < len(planned.fields):
             kept = [column not in apart for column in planned.columns]
-            features, matrix = tuple(compress(features, kept)), matrix.take(list(compress(planned.columns, kept)), 1)
+            features = tuple(compress(features, kept))
+            matrix = matrix.take(list(compress(planned.columns, kept)), 1)
         self._blocks.append((features, rows, matrix))
 
     def _keep(self, name: str, rows: Ints, cells: list[Any]) -> None:
@@ -155,7 +162,8 @@ class Builder:
 
     def finish(self, offsets: Ints, keys: Names | None = None, stamps: Floats | None = None) -> Batch:
         """The batch. `keys` and `stamps` stand in where the settings name no field for them."""
-        settings, count = self._settings, len(self.rows)
+        settings = self._settings
+        count = len(self.rows)
         if settings.key and NO_KEY in (keys := texts(self._role(settings.key))).names:
             self._reject(keys.codes == keys.names.index(NO_KEY), Reject("bad_key", f"the record has no {settings.key}"))
         keys = self._bounded(keys or Names.same(NO_KEY, count), limits.LONG_KEY)
@@ -168,7 +176,8 @@ class Builder:
             self._reject((~np.isnan(values)).sum(axis=1) > limits.FEATURES, limits.TOO_MANY_FEATURES)
         values[list(self._rejects)] = np.nan
         if not (used := ~np.isnan(values).all(axis=0)).all():
-            features, values = tuple(compress(features, used.tobytes())), values.compress(used, axis=1)
+            features = tuple(compress(features, used.tobytes()))
+            values = values.compress(used, axis=1)
         return Batch(features, values, keys, stamps, offsets, modes, self._rejects, side, self.words)
 
     def _role(self, name: str) -> list[Any]:
@@ -196,7 +205,8 @@ class Builder:
 
 def _matrix(blocks: list[_Block], count: int) -> tuple[tuple[str, ...], Floats]:
     features = tuple(dict.fromkeys(chain.from_iterable(names for names, _, _ in blocks)))
-    values, filled = np.full((count, len(features)), np.nan), 0
+    values = np.full((count, len(features)), np.nan)
+    filled = 0
     column_of = dict(zip(features, range(len(features)), strict=True))
     for names, rows, block in blocks:
         if names == features[filled : filled + len(names)]:  # All are new, so the block goes in as it is.

@@ -12,6 +12,11 @@ from mahalo.arrays import Floats
 from mahalo.records.batch import Names
 
 NO_VALUE = frozenset({"", "-", "--", "?", "na", "n/a", "#n/a", "<na>", "nan", "nat", "none", "null"})
+NORMAL_LABELS = (NO_VALUE - {"?", "nat"}) | {"0", "false", "n", "no", "normal", "ok"}
+"""What a label column holds for a record that is no anomaly. docs/analysis.md lists these for users.
+
+A question mark is a doubt about the record, and NAT can name a network fault, so those two are labels.
+"""
 _TRUTH = {"true": 1.0, "false": 0.0}
 _NUMBER = re.compile(r"[+-]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:e[+-]?\d+)?|inf|infinity)", re.ASCII)
 _HEX_ID = re.compile(r"\d{2,}e\d+|\de\d{4,}")
@@ -76,6 +81,16 @@ def text(cell: Any) -> str:
     if isinstance(cell, bool):
         return str(cell).lower()
     return "" if cell is None else str(cell).strip()
+
+
+def label(cell: str) -> str:
+    """The anomaly that a cell of a label column names; empty for a normal record.
+
+    >>> label(" disk  full"), label("1.0"), label("True"), label("0.0"), label("N/A")
+    ('disk full', '1', '1', '', '')
+    """
+    spelled = text(number(cell)) or " ".join(cell.split())
+    return "" if spelled.lower() in NORMAL_LABELS else spelled
 
 
 def texts(cells: Sequence[Any]) -> Names:

@@ -36,7 +36,8 @@ def frames(
     if len(names) > limits.FIELDS:
         raise limits.Exceeded(limits.TOO_MANY_FIELDS)
     numeric = {str(place): name for place, name in enumerate(names) if name.lower() not in texts}
-    numerals, rest = Numerals(numeric, separator, settings.decimal), b""
+    numerals = Numerals(numeric, separator, settings.decimal)
+    rest = b""
     for block in _short(chain([start], blocks), limits.MESSAGE_CELLS // len(names)):
         frame, rest = _rows(data := rest + block, separator, len(names))
         if separator != "," or b'"' in data or b"'" in data:
@@ -80,7 +81,8 @@ def _rows(data: bytes, separator: str, width: int) -> tuple[pl.DataFrame, bytes]
 
 def _rewritten(data: bytes, separator: str, width: int) -> tuple[bytes, bytes]:
     """The whole rows with regular quoting and their surplus cells joined into one, and the rest as it was."""
-    lines, done = io.StringIO(data.decode()).readlines(), 0
+    lines = io.StringIO(data.decode()).readlines()
+    done = 0
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
     writer = csv.writer(text := io.StringIO(), delimiter=separator, lineterminator="\n")
     try:

@@ -34,7 +34,8 @@ class Selection(NamedTuple):
     def field(self, name: str) -> Field:
         if len(name) > limits.NAME_LENGTH:
             raise limits.Exceeded(limits.LONG_NAME)
-        has_role, ignored = name in self.roles, matches(name, self.ignore)
+        has_role = name in self.roles
+        ignored = matches(name, self.ignore)
         feature: str | None
         if self.vector:
             element = name.removeprefix(f"{self.vector}.")  # A bare array is a vector too.

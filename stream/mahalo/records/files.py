@@ -17,7 +17,7 @@ from mahalo.errors import UserError
 from mahalo.records import delimited, limits, streams, tables, times
 from mahalo.records.batch import Batch, Names, Reject
 from mahalo.records.builder import Builder
-from mahalo.records.cells import number, text, texts
+from mahalo.records.cells import label
 from mahalo.records.frames import from_matrix
 from mahalo.records.messages import Decoder
 from mahalo.records.remarks import Remarks
@@ -31,7 +31,8 @@ _JSON_START = re.compile(rb'\s*(\{\s*(["}]|$)|\[\s*([-\d\[{]|null|NaN|$))')
 
 def read(path: Path, settings: InputSettings, side: str | None = None) -> Iterator[Batch]:
     """The file's rows in order, numbered from 0 in `Batch.offsets`. `side` names a column for `Batch.side`."""
-    reader, remarks = Reader(Path(path), settings, side), Remarks()
+    reader = Reader(Path(path), settings, side)
+    remarks = Remarks()
     with tqdm(unit_scale=True, unit=" rows", disable=None, leave=False, delay=1) as bar:
         for batch in reader:
             remarks.note(batch)
@@ -41,14 +42,14 @@ def read(path: Path, settings: InputSettings, side: str | None = None) -> Iterat
     remarks.conclude(reader.name)
 
 
-def read_with(path: Path, settings: InputSettings, column: str) -> Iterator[tuple[Batch, Names]]:
-    """Each batch with a column that is no feature, as text. True and 1.0 are both spelled "1"."""
+def read_labelled(path: Path, settings: InputSettings, column: str) -> Iterator[tuple[Batch, Names]]:
+    """Each batch with its records' labels, as `cells.label` reads them. The column is no feature."""
     found = False
     for batch in read(path, settings, column):
         assert batch.side
-        spelled = texts([text(number(name)) or name for name in batch.side.names])
-        found = found or any(spelled.names)
-        yield batch, Names(spelled.names, spelled.codes[batch.side.codes])
+        found = found or any(batch.side.names)
+        labels = Names.of([label(cell) for cell in batch.side.names])
+        yield batch, labels.take(batch.side.codes)
     if not found:
         raise UserError(f"no row of {path} has a value in {column!r}")
 
@@ -59,7 +60,10 @@ class Reader:
     def __init__(self, path: Path, settings: InputSettings, side: str | None = None) -> None:
         self.name = "standard input" if path == STDIN else str(path)
         self.expected_rows: int | None = None
-        self._path, self._settings, self._side, self._rows = path, settings, side, 0
+        self._path = path
+        self._settings = settings
+        self._side = side
+        self._rows = 0
         self._timed = False
         self._roles = [name for name in (settings.key, settings.time, settings.mode, side) if name]
         self._named = [*self._roles, *(settings.features or []), *settings.ignore, *settings.counters]
@@ -102,7 +106,8 @@ class Reader:
             raise UserError(f"it is damaged, or holds Python objects ({error})") from None
         if array.ndim not in (1, 2) or array.dtype.kind not in "biuf":
             raise UserError(f"it holds {array.dtype} of shape {array.shape}, not rows of numbers")
-        self.expected_rows, step = len(array), 1 + _BATCH_CELLS // max(array[:1].size, 8)
+        self.expected_rows = len(array)
+        step = 1 + _BATCH_CELLS // max(array[:1].size, 8)
         for start in range(0, len(array), step):
             # Mapped anew each time, or every page that was read would stay in memory.
             rows = np.array(np.load(path, mmap_mode="r")[start : start + step], np.float64, order="C")
@@ -110,7 +115,8 @@ class Reader:
 
     def _text(self, blocks: Iterator[bytes]) -> Iterator[Batch]:
         first = next(filter(bytes.strip, blocks), b"")
-        blocks, suffixes = chain([first], blocks), {suffix.lower() for suffix in self._path.suffixes}
+        blocks = chain([first], blocks)
+        suffixes = {suffix.lower() for suffix in self._path.suffixes}
         if suffixes & {".jsonl", ".ndjson"} or _JSON_START.match(first):
             return self._json(blocks, spread=first.lstrip().partition(b"\n")[0].strip() in (b"[", b"[{", b"{"))
         known, roles = ({name.lower() for name in names} for names in (self._named, self._roles))

@@ -51,7 +51,8 @@ def from_table(X: Any, settings: InputSettings, keys: Any = None, times: Any = N
 def from_matrix(
     X: Floats, settings: InputSettings, keys: Names | None = None, stamps: Floats | None = None, side: str | None = None
 ) -> Batch:
-    selection, (count, width) = Selection.of(settings, side), X.shape
+    selection = Selection.of(settings, side)
+    (count, width) = X.shape
     planned = plan(selection, "", range(width))
     if len(planned.features) > limits.FEATURES:
         raise limits.Exceeded(limits.TOO_MANY_FEATURES)
@@ -67,7 +68,8 @@ def from_matrix(
 
 def from_dict(x: Mapping[Any, Any], settings: InputSettings) -> Batch:
     """One record, as if it were a JSON object."""
-    selection, values = Selection.of(settings), packed(tuple(x.values()))
+    selection = Selection.of(settings)
+    values = packed(tuple(x.values()))
     features = plan(selection, "", tuple(x)).features
     if values is not None and len(features) == len(x) <= limits.FEATURES and not any(selection.roles):
         return Batch(features, values[None], *_ONE_ROW)

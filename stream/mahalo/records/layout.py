@@ -15,7 +15,8 @@ from mahalo.records.cells import number
 from mahalo.records.numerals import NUMBER
 from mahalo.records.tables import INDEX
 
-_SAMPLE_ROWS, _SAMPLE_BYTES = 100, 1 << 20
+_SAMPLE_ROWS = 100
+_SAMPLE_BYTES = 1 << 20
 
 
 class Layout(NamedTuple):
@@ -41,7 +42,9 @@ class _Row(NamedTuple):
 
 def find(blocks: Iterator[bytes], known: set[str]) -> Layout | None:
     """Takes as few blocks as it needs. `known` holds lower-case names that the header should have."""
-    head, separator, rows = b"", ",", list[_Row]()
+    head = b""
+    separator = ","
+    rows = list[_Row]()
     for block in blocks:
         head += block
         separator, rows = _best_split(head[:_SAMPLE_BYTES].decode(errors="ignore"))
@@ -75,7 +78,8 @@ def _best_split(text: str) -> tuple[str, list[_Row]]:
 
 
 def _merit(rows: list[_Row]) -> tuple[bool, int, int]:
-    width, numbers = median_low([len(row.cells) for row in rows] or [0]), sum(row.numbers for row in rows)
+    width = median_low([len(row.cells) for row in rows] or [0])
+    numbers = sum(row.numbers for row in rows)
     # Commas may be decimal marks. Then they split the rows below the header, but not the header.
     has_header = any(len(row.cells) >= width and not row.numbers for row in rows)
     return has_header and 2 * numbers >= len(rows), numbers, width
@@ -84,7 +88,8 @@ def _merit(rows: list[_Row]) -> tuple[bool, int, int]:
 def _header(rows: list[_Row], known: set[str]) -> tuple[list[str], int]:
     """The columns' names, and the number of lines above the data. Without a header they are "0", "1" and so on."""
     body = rows[len(rows) // 2 :]
-    numbers, filled = median_low(row.numbers for row in body), median_low(row.filled for row in body)
+    numbers = median_low(row.numbers for row in body)
+    filled = median_low(row.filled for row in body)
     width = max(len(row.cells) for row in body)
     above: list[_Row] = []
     for row in rows:

@@ -48,7 +48,8 @@ class Decoder:
     """Gives each message one row or more. What a row holds depends on its own message alone."""
 
     def __init__(self, settings: InputSettings, side: str | None = None) -> None:
-        self._settings, self._side = settings, side
+        self._settings = settings
+        self._side = side
         self._parse: Callable[[list[bytes]], list[Any]]
         if settings.format == "avro":
             from mahalo.records.avro import AvroParser
@@ -108,7 +109,8 @@ class Decoder:
         return [self._batch(run._replace(parsed=[reject]))]
 
     def _batch(self, run: _Run, room: int = limits.MESSAGE_CELLS) -> Batch:
-        records, counts = run.parsed, np.ones(len(run.parsed), np.int64)
+        records = run.parsed
+        counts = np.ones(len(run.parsed), np.int64)
         several = Many in map(type, records)
         if self._settings.width:
             counts[:] = [1 if type(item) is Reject else len(item) // (4 * self._settings.width) for item in records]
@@ -144,7 +146,8 @@ def _rejects(items: list[Any], rows: Ints) -> dict[int, Reject]:
 def _add_floats(builder: Builder, items: list[Any], counts: Ints) -> None:
     widths = np.array([0 if type(item) is Reject else len(item) for item in items]) // (4 * counts)
     for width in set(widths.tolist()) - {0}:
-        planned, chosen = builder.plan(range(width)), widths == width
+        planned = builder.plan(range(width))
+        chosen = widths == width
         with np.errstate(invalid="ignore"):  # Any bytes are floats, signalling NaNs included.
             values = np.frombuffer(b"".join(compress(items, chosen.tobytes())), "<f4").astype(np.float64)
         builder.add_matrix(planned, np.flatnonzero(np.repeat(chosen, counts)), values.reshape(-1, width))

@@ -8,7 +8,8 @@ from mahalo.errors import UserError
 
 _SAMPLE = 1000
 _SPACES = " '\u2019\u00a0\u202f"
-_BEFORE, _AFTER = "^ *[-+(\u2212]?", " *%?[-)]? *$"
+_BEFORE = "^ *[-+(\u2212]?"
+_AFTER = " *%?[-)]? *$"
 _GROUPING = {".": f"[,{_SPACES}]", ",": f"[.{_SPACES}]"}
 NUMBER = {
     mark: rf"{_BEFORE}([1-9]\d{{0,2}}({group}\d{{3}})+|\d+)([{mark}]\d+)?([eE][-+]?\d+)?{_AFTER}"
@@ -22,7 +23,9 @@ class Numerals:
 
     def __init__(self, columns: dict[str, str], separator: str, decimal: str | None) -> None:
         """`columns` gives the header's name for each column of the frames that may hold numbers."""
-        self._columns, self._separator, self._decimal = columns, separator, decimal
+        self._columns = columns
+        self._separator = separator
+        self._decimal = decimal
         self._votes: Counter[str] = Counter()
         """By column: cells that only a decimal comma explains, less those that only a point does."""
 

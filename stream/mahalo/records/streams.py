@@ -21,7 +21,8 @@ Stream = io.BufferedReader | gzip.GzipFile
 
 STDIN = Path("-")
 _BLOCK_BYTES = limits.MESSAGE_BYTES
-_PAUSE_SECONDS, _GATHER_SECONDS = 0.002, 0.05
+_PAUSE_SECONDS = 0.002
+_GATHER_SECONDS = 0.05
 NOT_TEXT = 'it is not {} text; save it as UTF-8, or set input.encoding (often "cp1252" or "utf-16")'
 
 
@@ -51,7 +52,8 @@ def on_disk(stream: Stream, path: Path) -> Iterator[Path]:
 
 def blocks(stream: Stream, encoding: str) -> Iterator[bytes]:
     """UTF-8 with `\\n` line ends. Damaged bytes are passed on, and an overlong line is cut to just past the limit."""
-    newlines, rest = io.IncrementalNewlineDecoder(None, translate=True), b""
+    newlines = io.IncrementalNewlineDecoder(None, translate=True)
+    rest = b""
     try:
         for index, text in enumerate(codecs.iterdecode(_chunks(stream), encoding, "surrogateescape")):
             if index == 0 and 4 * text.count("\0", 0, 64) > len(text[:64]):  # As UTF-16 has.

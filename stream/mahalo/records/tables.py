@@ -78,7 +78,8 @@ def add_frame(builder: Builder, frame: pl.DataFrame, prefix: str = "") -> None:
 
 
 def _add_column(builder: Builder, field: Field, column: pl.Series) -> None:
-    kind, rows = column.dtype, builder.rows
+    kind = column.dtype
+    rows = builder.rows
     if isinstance(kind, pl.Categorical | pl.Enum):
         column = column.cast(kind := pl.String())
     elif isinstance(kind, pl.Duration):

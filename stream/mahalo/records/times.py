@@ -14,8 +14,10 @@ from mahalo.config.input import InputSettings
 from mahalo.records.batch import Names
 from mahalo.records.cells import number, packed, text
 
-_YEAR_1, _YEAR_10000 = -62135596800, 253402300800
-_EPOCH, _UTC_EPOCH = datetime(1970, 1, 1), datetime(1970, 1, 1, tzinfo=UTC)
+_YEAR_1 = -62135596800
+_YEAR_10000 = 253402300800
+_EPOCH = datetime(1970, 1, 1)
+_UTC_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 DAY_AND_MONTH = re.compile(r"^\s*(\d\d?)[/-](\d\d?)[/-]\d\d")
 _SPREADSHEET_1970 = 25569
 # The Unix times that dates from about 1980 to 2090 turn into, when they are written as other numbers.

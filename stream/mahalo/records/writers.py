@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable
+from io import BytesIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -9,7 +10,6 @@ import polars as pl
 
 from mahalo.errors import UserError
 from mahalo.records.output import replacing
-from mahalo.results import json_lines
 
 _JSON_SUFFIXES = (".jsonl", ".ndjson", ".json", "")
 
@@ -31,6 +31,12 @@ def write(tables: Iterable[pl.DataFrame], path: Path | None) -> None:
         with draft.open("wb") as file:
             for index, table in enumerate(tables):
                 file.write(_csv(table, header=index == 0) if suffix == ".csv" else json_lines(table))
+
+
+def json_lines(table: pl.DataFrame) -> bytes:
+    buffer = BytesIO()
+    table.write_ndjson(buffer)
+    return buffer.getvalue()
 
 
 def _csv(table: pl.DataFrame, header: bool) -> bytes:

@@ -1,4 +1,4 @@
-"""The records around the gravest incidents, caught as history goes by."""
+"""The records around the worst incidents, caught as history goes by."""
 
 from collections import deque
 from typing import NamedTuple
@@ -10,8 +10,18 @@ from mahalo.model.result import Evidence
 from mahalo.offline.replay import Chunk, Page
 from mahalo.pipeline import Outcome
 
-_CLOSEUPS, _FEATURES, _POINTS, _BEFORE, _AFTER = 30, 3, 240, 80, 30
-_RECENT_VALUES = 6_000_000
+# What a reader can take in, and a browser can draw at once.
+_CLOSEUPS = 30
+_FEATURES = 3
+_POINTS = 240
+_RECORDS_BEFORE = 80
+_RECORDS_AFTER = 30
+_RECENT_VALUES = 6_000_000  # About 50 MB, from which a close-up takes the records before its incident.
+_CHUNK_OVERHEAD_VALUES = 1000  # Roughly what an empty chunk takes in memory.
+
+# The columns of a point. From `_VALUES` on come the features' raw values, then each part of their evidence.
+_NUMBER, _WHEN, _SCORE, _ALARM, _VALUES = range(5)
+_PARTS = 1 + len(Evidence._fields)
 
 
 class _Recent(NamedTuple):
@@ -25,7 +35,7 @@ class _Recent(NamedTuple):
 
     @property
     def size(self) -> int:
-        return self.chunk.batch.values.size + self.evidence.size + 4 * len(self.score) + 1000
+        return self.chunk.batch.values.size + self.evidence.size + _VALUES * len(self.score) + _CHUNK_OVERHEAD_VALUES
 
 
 class Closeup:
@@ -34,20 +44,22 @@ class Closeup:
     def __init__(self, page: Page, recents: deque[_Recent]) -> None:
         self.page = page
         self.features = [cause.feature for cause in page.first.causes[:_FEATURES]]
-        self._points = np.empty((0, 4 + (1 + len(Evidence._fields)) * len(self.features)))
-        self._seen, self._stretch, self._after = 0, 1, _AFTER
+        self._points = np.empty((0, _VALUES + _PARTS * len(self.features)))
+        self._seen = 0
+        self._stretch = 1
+        self._after = _RECORDS_AFTER
         found = [(recent, rows) for recent in recents if len(rows := recent.chunk.rows_of(page.stream))]
-        skip = (
-            sum(int((recent.chunk.batch.offsets[rows] < page.first.offset).sum()) for recent, rows in found) - _BEFORE
-        )
+        skip = -_RECORDS_BEFORE
+        for recent, rows in found:
+            skip += int((recent.chunk.batch.offsets[rows] < page.first.offset).sum())
         for recent, rows in found:
             self.extend(recent, rows[max(skip, 0) :])
             skip -= len(rows)
 
     def series(self) -> tuple[Floats, Floats, Flags, Evidence]:
-        """Each point's moment, score and alarm, and its evidence: only `observed` where it was not explained."""
-        _, when, score, alarm = self._points[:, :4].T
-        values, observed, *rest = np.split(self._points[:, 4:], 1 + len(Evidence._fields), axis=1)
+        """Each point's time, score and alarm, and its evidence: only `observed` where it was not explained."""
+        when, score, alarm = self._points[:, [_WHEN, _SCORE, _ALARM]].T
+        values, observed, *rest = np.split(self._points[:, _VALUES:], _PARTS, axis=1)
         # A counter or a normalised vector is not judged as it was sent, so its raw values would mislead.
         as_sent = (np.isclose(values, observed, atol=0) | np.isnan(observed)).all(axis=0)
         return when, score, alarm > 0, Evidence(np.where(as_sent, values, observed), *rest)
@@ -62,27 +74,27 @@ class Closeup:
             self._after -= len(rows) - during
         own = [index for index, name in enumerate(self.features) if name in batch.features]
         columns = [batch.features.index(self.features[index]) for index in own]
-        parts = np.full((1 + len(Evidence._fields), len(rows), len(self.features)), np.nan)
+        parts = np.full((_PARTS, len(rows), len(self.features)), np.nan)
         parts[0][:, own] = batch.values[rows[:, None], columns]
         _, here, there = np.intersect1d(rows, recent.explained, assume_unique=True, return_indices=True)
         parts[1:, here[:, None], own] = recent.evidence[:, there[:, None], columns]
         numbers = self._seen + np.arange(len(rows))
         self._seen += len(rows)
         points = np.column_stack([numbers, recent.chunk.when[rows], recent.score[rows], recent.alarm[rows], *parts])
-        self._points = self._thinned(np.concatenate([self._points, points[np.isfinite(points[:, 1])]]))
+        self._points = self._thinned(np.concatenate([self._points, points[np.isfinite(points[:, _WHEN])]]))
 
     def _thinned(self, points: Floats) -> Floats:
         while self._seen > _POINTS * self._stretch:
             self._stretch *= 2
-        stretches = points[:, 0] // self._stretch
-        order = np.lexsort([-points[:, 2], stretches])
-        return points[order[np.unique(stretches[order], return_index=True)[1]]]
+        stretches = points[:, _NUMBER] // self._stretch
+        order = np.lexsort([-points[:, _SCORE], stretches])
+        _, highest = np.unique(stretches[order], return_index=True)
+        return points[order[highest]]
 
 
 class Closeups:
     def __init__(self) -> None:
-        self.of: dict[str, Closeup] = {}
-        """By incident id."""
+        self.by_id: dict[str, Closeup] = {}
         self._recents: deque[_Recent] = deque()
         self._size = 0
 
@@ -95,11 +107,12 @@ class Closeups:
             self._size -= self._recents.popleft().size
         self._recents.append(recent)
         self._size += recent.size
-        for closeup in self.of.values():
+        for closeup in self.by_id.values():
             closeup.extend(recent, chunk.rows_of(closeup.page.stream))
 
     def follow(self, pages: list[Page]) -> None:
         """Keep or begin close-ups of the first few, and drop all others."""
-        self.of = {
-            page.first.id: self.of.get(page.first.id) or Closeup(page, self._recents) for page in pages[:_CLOSEUPS]
-        }
+        kept = {}
+        for page in pages[:_CLOSEUPS]:
+            kept[page.first.id] = self.by_id.get(page.first.id) or Closeup(page, self._recents)
+        self.by_id = kept

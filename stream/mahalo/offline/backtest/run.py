@@ -13,27 +13,34 @@ from mahalo.model.result import STATUSES
 from mahalo.offline.backtest.closeups import Closeups
 from mahalo.offline.backtest.timeline import Timeline
 from mahalo.offline.replay import Chunk, Page, Replay
-from mahalo.offline.sample import Sample
+from mahalo.offline.sample import Sampler
 from mahalo.offline.truth import Truth
 from mahalo.pipeline import Outcome, Sink
 
-_GRAVEST, _MAX_WAITING, _RANK_EVERY_VALUES = 200, 10_000, 50_000
+_REPORTED_INCIDENTS = 200  # More would make the report slow to open.
+_MAX_WAITING = 10_000  # Bounds the incidents that wait to be listed behind one that stays open.
+_RANK_EVERY_VALUES = 50_000  # Seldom enough to cost little, and soon enough for a close-up to find its records.
 _FULLY_EXPLAINED_VALUES = 2_000_000
 """Explaining a record costs more than scoring it. Past this many values, only alarms and the sample are explained."""
 
 
 class Backtest:
     def __init__(self, config: Config, library: Library | None = None, sinks: Iterable[Sink] = ()) -> None:
-        self.config, self._sinks = config, list(sinks)
+        self.config = config
+        self._sinks = list(sinks)
         self.replay = Replay(config, library)
-        self.timeline, self.sample, self.closeups, self.truth = Timeline(), Sample(), Closeups(), Truth()
-        self.focus: Sample | None = None
-        """Of the gravest incident's key, from that incident on. A large fleet's sample has few records of any one."""
+        self.timeline = Timeline()
+        self.sampler = Sampler()
+        self.closeups = Closeups()
+        self.truth = Truth()
+        self.focus: Sampler | None = None
+        """Of the worst incident's key, from that incident on. A large fleet's sample has few records of any one."""
         self.counts: Counter[str] = Counter()
         """Records by status, and `alarms`, `incidents` and `values`."""
         self.rejects: Counter[str] = Counter()
-        self.gravest: list[Page] = []
-        self.timed = self.labelled = False
+        self.worst: list[Page] = []
+        self.timed = False
+        self.labelled = False
         self.threshold = 0.0
         self._unranked: list[Page] = []
         self._ranked_at = 0
@@ -42,7 +49,9 @@ class Backtest:
         """Yields every page in the order sent, once its end is known."""
         waiting: deque[Page] = deque()
         for chunk in history:
-            sampled = self.sample.choose(chunk) | (self.focus.choose(chunk) if self.focus else False)
+            sampled = self.sampler.choose(chunk)
+            if self.focus:
+                sampled |= self.focus.choose(chunk)
             explain_all = self.counts["values"] < _FULLY_EXPLAINED_VALUES
             outcome, sent = self.replay.process(chunk, "all" if explain_all else sampled)
             self._add(chunk, outcome, sent)
@@ -60,19 +69,22 @@ class Backtest:
 
     def _add(self, chunk: Chunk, outcome: Outcome, sent: list[Page]) -> None:
         result = outcome.result
-        self.timed, self.labelled, self.threshold = chunk.timed, chunk.labels is not None, result.threshold
-        self.counts.update(dict(zip(STATUSES, np.bincount(result.status_code, minlength=3).tolist(), strict=True)))
+        self.timed = chunk.timed
+        self.labelled = chunk.labels is not None
+        self.threshold = result.threshold
+        by_status = np.bincount(result.status_code, minlength=len(STATUSES))
+        self.counts.update(dict(zip(STATUSES, by_status.tolist(), strict=True)))
         self.counts.update(alarms=int(result.alarm.sum()), incidents=len(sent), values=chunk.batch.values.size)
         self.rejects.update(reject.reason for reject in result.rejects.values())
         self.timeline.add(chunk, outcome)
-        self.sample.add(chunk, outcome)
+        self.sampler.add(chunk, outcome)
         self.closeups.add(chunk, outcome)
         self._unranked += sent
         if self.counts["values"] > self._ranked_at + _RANK_EVERY_VALUES:
             self._rank()
-        crowded = len(chunk.batch.keys.names) > 1 or len(self.replay.pipelines) > 1
-        if crowded and self.gravest and not (self.focus and self.focus.stream == self.gravest[0].stream):
-            self.focus = Sample(self.gravest[0].stream)
+        several_keys = len(chunk.batch.keys.names) > 1 or len(self.replay.pipelines) > 1
+        if several_keys and self.worst and not (self.focus and self.focus.stream == self.worst[0].stream):
+            self.focus = Sampler(self.worst[0].stream)
             self.focus.choose(chunk)
         if self.focus:
             self.focus.add(chunk, outcome)
@@ -81,9 +93,10 @@ class Backtest:
             sink(outcome)
 
     def _rank(self) -> None:
-        """An open incident can still grow graver, so it stays in the running."""
+        """An open incident can still grow worse, so it stays in the running."""
         still_open = self.replay.open()
-        pages = dict.fromkeys(self.gravest + self._unranked)
-        self.gravest = nlargest(_GRAVEST, pages, key=lambda page: page.gravity)
-        self._unranked, self._ranked_at = still_open, self.counts["values"]
-        self.closeups.follow(self.gravest)
+        pages = dict.fromkeys(self.worst + self._unranked)
+        self.worst = nlargest(_REPORTED_INCIDENTS, pages, key=lambda page: page.gravity)
+        self._unranked = still_open
+        self._ranked_at = self.counts["values"]
+        self.closeups.follow(self.worst)

@@ -11,30 +11,38 @@ from mahalo.config import Config
 from mahalo.config.input import matches
 from mahalo.errors import UserError
 from mahalo.offline.init import guesses
-from mahalo.offline.init.guesses import DAY, KEY, TIME, Choice, InputSample, Source
+from mahalo.offline.init.guesses import DAY, Choice
+from mahalo.offline.init.input_sample import KEY, TIME, BatchReader, InputSample
+
+_LISTED_LEFT_OUT = 30  # More comments than this would bury the settings.
 
 
-def propose(source: Source, config: Config, origin: str, from_kafka: bool) -> str:
+def propose(read: BatchReader, config: Config, origin: str, from_kafka: bool) -> str:
     """TOML. What `config.input` sets already is kept."""
-    settings, chosen = config.input, {}
+    settings = config.input
+    chosen = {}
 
     def choose(name: str, choice: Choice | None) -> None:
         nonlocal settings
         if choice and not getattr(settings, name):
-            chosen[name], settings = choice, settings.model_copy(update={name: choice.value})
+            chosen[name] = choice
+            settings = settings.model_copy(update={name: choice.value})
 
-    first = InputSample.of(source, settings)
+    first = InputSample.of(read, settings)
     choose("time", guesses.time_field(first))
-    choose("key", None if settings.key else guesses.key_field(source, settings, first, from_kafka))
-    choose("vector", None if settings.features else guesses.vector_field(first.features))
-    sample = InputSample.of(source, settings)
+    if not settings.key:
+        choose("key", guesses.key_field(read, settings, first, from_kafka))
+    if not settings.features:
+        choose("vector", guesses.vector_field(first.features))
+    sample = InputSample.of(read, settings)
     left_out = {name: reason for name in sample.features if (reason := guesses.why_not(name, sample))}
     features = [name for name in sample.features if name not in left_out]
     if not features:
         raise UserError(f"found nothing to watch: {', '.join(left_out)} look like ids or labels")
     if not settings.vector:
         # Further down a file, columns may fill that are empty so far. Listing the features would shut them out.
-        choose("features", guesses.patterns(features) if sample.is_all or from_kafka else None)
+        if sample.is_all or from_kafka:
+            choose("features", guesses.patterns(features))
         choose("counters", guesses.counters(sample.table, features))
     settings = settings.model_copy(update={"ignore": [*settings.ignore, *left_out]})
     left_out |= {name: "holds no numbers" for name in sample.words if name not in sample.features}
@@ -46,7 +54,7 @@ def propose(source: Source, config: Config, origin: str, from_kafka: bool) -> st
     lines += ["", "[input]", *_lines(settings.model_dump(exclude_defaults=True), chosen)]
     if not settings.features and not settings.vector:
         lines += ["# Every other numeric field is a feature."]
-    lines += [f"# Left out: {_toml(name)} {reason}." for name, reason in list(left_out.items())[:30]]
+    lines += [f"# Left out: {_toml(name)} {reason}." for name, reason in list(left_out.items())[:_LISTED_LEFT_OUT]]
     lines += ["", "[model]", *_season(sample.table, features, settings.counters)]
     lines += ["", "# [[notify]]", '# format = "slack"', '# url_env = "SLACK_WEBHOOK_URL"']
     return "\n".join(lines) + "\n"

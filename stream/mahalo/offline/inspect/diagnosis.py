@@ -10,21 +10,35 @@ from mahalo.incidents.text import number, printable
 from mahalo.model.baseline import Baseline, Mode
 from mahalo.offline.wording import columns, counted
 
-_SHOWN = 8
+_SHOWN = 8  # Names in one finding.
 _SHOWN_FEATURES = 40
+_LINE_WIDTH = 110
+_TOPIC_WIDTH = 13
+# Records for each feature. A covariance's error falls with the root of this ratio.
+_PLENTY_RECORDS = 30
+_ENOUGH_RECORDS = 10
+# Condition numbers. Whitening loses about as many of a float's 16 digits as they have zeros.
+_WELL_CONDITIONED = 1e4
+_UNSTABLE = 1e8
+_ROUNDING = 1e-14  # A spread below this share of the mean is rounding error.
+_RIDGE = 1e-9  # Lets an exactly singular correlation be inverted.
+_GROUP_COEFFICIENT = 0.1  # A feature with a smaller standardised coefficient adds little to predicting another.
+_NEAR_ONE = 2  # A whitened variance within this factor of 1 is not worth a remark.
 _COLLINEAR = 1e-3
 """The share of a feature's variance that the others leave unexplained."""
 
 
 def status(baseline: Baseline) -> str:
-    return "warming" if baseline.records < baseline.warmup else "frozen" if baseline.frozen else "ready"
+    if baseline.records < baseline.warmup:
+        return "warming"
+    return "frozen" if baseline.frozen else "ready"
 
 
 def diagnose(baseline: Baseline) -> Iterator[str]:
     for topic, finding in _findings(baseline):
-        yield from wrap(
-            finding, 110, initial_indent=f"  {topic:13}", subsequent_indent=" " * 15, break_on_hyphens=False
-        )
+        first = "  " + topic.ljust(_TOPIC_WIDTH)
+        hanging = " " * len(first)
+        yield from wrap(finding, _LINE_WIDTH, initial_indent=first, subsequent_indent=hanging, break_on_hyphens=False)
     if baseline.modes and baseline.records > 1:
         rows = [["feature", *(f"mode {printable(mode.name)}: mean ± sd" for mode in baseline.modes)]]
         for column, name in enumerate(baseline.features[:_SHOWN_FEATURES]):
@@ -47,22 +61,28 @@ def _findings(baseline: Baseline) -> Iterator[tuple[str, str]]:
     if not baseline.modes or baseline.records < 2:
         return
     mode = baseline.modes[0]
-    depth = mode.weight / width
-    verdict = "plenty" if depth >= 30 else "enough" if depth >= 10 else "few, so distances run high and vary"
-    yield "Records", f"{baseline.records:,} learned. The main mode rests on {depth:,.1f} per feature: {verdict}."
+    per_feature = mode.weight / width
+    if per_feature >= _PLENTY_RECORDS:
+        verdict = "plenty"
+    elif per_feature >= _ENOUGH_RECORDS:
+        verdict = "enough"
+    else:
+        verdict = "few, so distances run high and vary"
+    yield "Records", f"{baseline.records:,} learned. The main mode rests on {per_feature:,.1f} per feature: {verdict}."
     follows = "Each record resembles the one before, so" if baseline.temporal else "Records count as independent, so no"
     yield "Time", f"{follows} temporal evidence is in use."
     total = sum(each.weight for each in baseline.modes)
-    shares = [
-        f"{printable(m.name)} ({m.weight / total:.0%}{', adopted, not accepted' * m.adopted})" for m in baseline.modes
-    ]
+    shares = []
+    for each in baseline.modes:
+        remark = ", adopted, not accepted" if each.adopted else ""
+        shares.append(f"{printable(each.name)} ({each.weight / total:.0%}{remark})")
     yield "Modes", "One." if len(shares) == 1 else f"{len(shares)}: {', '.join(shares)}. Below is the first."
     yield from _shape(mode, baseline.features, whitened=status(baseline) != "warming")
 
 
 def _shape(mode: Mode, features: tuple[str, ...], whitened: bool) -> Iterator[tuple[str, str]]:
     scale = np.sqrt(np.diag(mode.covariance))
-    varies = scale > 1e-14 * abs(mode.mean)
+    varies = scale > _ROUNDING * abs(mode.mean)
     names = np.array([printable(name) for name in features])
     yield "Constant", f"{_some(names[~varies])}: a first real change alarms." if not varies.all() else "None."
     if not varies.any():
@@ -76,17 +96,21 @@ def _shape(mode: Mode, features: tuple[str, ...], whitened: bool) -> Iterator[tu
     held = f"{most:,} of {counted(len(spectrum), 'direction')} hold 90% of the variance, and {nearly_all:,} hold 99%"
     yield "Spectrum", f"{held}. The largest: {largest}."
     if whitened:
-        verdict = "well conditioned" if mode.condition < 1e4 else "some features move almost as one"
-        verdict = 'unstable; use regularizer = "auto"' if mode.condition > 1e8 else verdict
+        if mode.condition < _WELL_CONDITIONED:
+            verdict = "well conditioned"
+        elif mode.condition > _UNSTABLE:
+            verdict = 'unstable; use regularizer = "auto"'
+        else:
+            verdict = "some features move almost as one"
         yield "Condition", f"{number(mode.condition)}, after standardising and regularising: {verdict}."
         yield "Whitened", _whitened(mode, len(correlation))
 
 
 def _collinear(correlation: Floats, names: np.ndarray) -> str:
-    precision = np.linalg.inv(correlation + 1e-9 * np.eye(len(correlation)))
+    precision = np.linalg.inv(correlation + _RIDGE * np.eye(len(correlation)))
     groups = []
     for column in np.flatnonzero(1 / np.diag(precision) < _COLLINEAR):
-        members = abs(precision[column]) > 0.1 * precision[column, column]
+        members = abs(precision[column]) > _GROUP_COEFFICIENT * precision[column, column]
         groups.append(f"[{_some(names[members])}]")
     if not groups:
         return "None."
@@ -95,7 +119,8 @@ def _collinear(correlation: Floats, names: np.ndarray) -> str:
 
 def _whitened(mode: Mode, directions: int) -> str:
     variances = np.maximum(np.linalg.eigvalsh(mode.whitening @ mode.covariance @ mode.whitening.T)[-directions:], 0)
-    low, high = int((variances < 0.5).sum()), int((variances > 2).sum())
+    low = int((variances < 1 / _NEAR_ONE).sum())
+    high = int((variances > _NEAR_ONE).sum())
     findings = [f"Variances run from {variances[0]:.2f} to {variances[-1]:.2f}{'' if low or high else ': all near 1'}."]
     if low:
         findings.append(f"Regularising damps {counted(low, 'direction')}, where small changes go unnoticed.")
@@ -105,4 +130,7 @@ def _whitened(mode: Mode, directions: int) -> str:
 
 
 def _some(names: np.ndarray | list[str]) -> str:
-    return ", ".join(names[:_SHOWN]) + (f" and {len(names) - _SHOWN:,} more" if len(names) > _SHOWN else "")
+    shown = ", ".join(names[:_SHOWN])
+    if len(names) > _SHOWN:
+        return f"{shown} and {len(names) - _SHOWN:,} more"
+    return shown

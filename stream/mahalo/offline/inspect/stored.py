@@ -15,7 +15,7 @@ from mahalo.offline.wording import columns, counted
 from mahalo.state import archive
 from mahalo.state.snapshot import Base, Key, UnusableState, with_settings
 
-_LISTED = 20
+_LISTED = 20  # Keys that fit on a screen beside the diagnosis.
 Named = tuple[str, Baseline]
 
 
@@ -44,25 +44,26 @@ def stored_baselines(config: Config, key: str | None, state: Path | None, refere
 
 def describe(baselines: Iterable[Named], key: str | None) -> Iterator[str]:
     """A list of the keys, and a diagnosis of the one that has learned most."""
-    rows, fullest = [], None
+    rows = []
+    largest = None
     for name, baseline in baselines:
         sizes = baseline.records, len(baseline.features), len(baseline.modes)
         rows.append([name, status(baseline), *(f"{size:,}" for size in sizes)])
-        if fullest is None or baseline.records > fullest[1].records:
-            fullest = name, baseline
-    if fullest is None:
-        wanted = (
-            "no model is stored yet" if key is None else f"no model is stored for {key!r}; leave KEY out for a list"
-        )
-        raise UserError(wanted)
+        if largest is None or baseline.records > largest[1].records:
+            largest = name, baseline
+    if largest is None:
+        if key is None:
+            raise UserError("no model is stored yet")
+        raise UserError(f"no model is stored for {key!r}; leave KEY out for a list")
     if len(rows) > 1:
-        tally = ", ".join(f"{count:,} {name}" for name, count in sorted(Counter(row[1] for row in rows).items()))
-        yield f"{counted(len(rows), 'model')}: {tally}. Name a key to see its model.\n"
+        statuses = Counter(row[1] for row in rows)
+        by_status = ", ".join(f"{count:,} {name}" for name, count in sorted(statuses.items()))
+        yield f"{counted(len(rows), 'model')}: {by_status}. Name a key to see its model.\n"
         rows.sort(key=lambda row: (row[1] == "ready", row[0]))
         yield from columns([["key", "status", "records", "features", "modes"], *rows[:_LISTED]])
         yield f"and {len(rows) - _LISTED:,} more\n" if len(rows) > _LISTED else ""
-    yield fullest[0]
-    yield from diagnose(fullest[1])
+    yield largest[0]
+    yield from diagnose(largest[1])
 
 
 def _baselines(config: Config, wanted: str | None, source: str, base: Base, keys: Iterable[Key]) -> Iterator[Named]:

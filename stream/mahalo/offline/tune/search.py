@@ -16,8 +16,9 @@ from mahalo.offline.wording import columns, counted, percent, span
 _MEMORIES = (100, 300, 1000, 3000, 10_000, 30_000, 100_000, 300_000)
 _RATES = (1e-2, 3e-3, 1e-3, 3e-4, 1e-4, 1e-5, 1e-6, 1e-9)
 _WAITS = (10, 30, 100, 300, 1000)
-_PRECISION_MARGIN, _ERROR_MARGIN = 0.02, 0.05
-"""A setting must win by this much, or the present one stays."""
+# A setting must win by this much, or the present one stays.
+_PRECISION_MARGIN = 0.02
+_ERROR_MARGIN = 0.05
 _UNITS = {"minute": "1m", "hour": "1h", "day": "1d", "week": "1w", "month": "30d", "h": "1h", "d": "1d", "w": "1w"}
 
 
@@ -48,7 +49,8 @@ class Budget(NamedTuple):
 
 class Tuning:
     def __init__(self, trials: Trials, config: Config, budget: Budget | None) -> None:
-        self._trials, self._start = trials, trials.run(config)
+        self._trials = trials
+        self._start = trials.run(config)
         if not (self._start.earlier.scored and self._start.later.scored):
             raise UserError(
                 "too little history to tune on: both its first two thirds and its last must have scored records"
@@ -75,7 +77,8 @@ class Tuning:
             yield "The earlier part has no labelled event, so the labels only judge."
 
     def _memory(self) -> Iterator[str]:
-        config, model = self.best.config, self.best.config.model
+        config = self.best.config
+        model = self.best.config.model
         if model.frozen or (model.window and model.reference):
             yield "The reference fixes the memory."
             return
@@ -126,17 +129,18 @@ class Tuning:
         return -run.earlier.error(self._start.earlier) / _ERROR_MARGIN
 
     def _threshold(self) -> Iterator[str]:
-        config, present = self.best.config, self.best.config.alarm.false_alarm_rate
+        config = self.best.config
+        present = self.best.config.alarm.false_alarm_rate
         if not isinstance(config.alarm.threshold, str):
             config = varied(config, "alarm", threshold="auto")
         rates = sorted({*_RATES, present}, reverse=True)
         runs = {f"{rate:g}": self._trials.run(varied(config, "alarm", false_alarm_rate=rate)) for rate in rates}
         for wait in _WAITS:
-            if any(map(self._affordable, runs.values())):
+            if any(map(self._within_budget, runs.values())):
                 break
             patient = varied(varied(config, "alarm", false_alarm_rate=1e-6), "incident", for_=wait)
             runs[f"1e-06, for {wait} records"] = self._trials.run(patient)
-        choices = [run for run in runs.values() if self._affordable(run)]
+        choices = [run for run in runs.values() if self._within_budget(run)]
         if not choices:
             self.best = min(runs.values(), key=lambda run: run.earlier.incidents)
         elif self._by_labels:
@@ -146,36 +150,38 @@ class Tuning:
 
         def figures(part: Part, _: Part) -> list[str]:
             found = [percent(part.card.precision), percent(part.card.recall)] if self._trials.labelled else []
-            return [f"{part.incidents:,}", f"{self._pace(part):,.2f}", *found]
+            return [f"{part.incidents:,}", f"{self._rate(part):,.2f}", *found]
 
         measures = ["incidents", f"per {self._budget.per}", *(["precision", "recall"] if self._trials.labelled else [])]
         return self._table("false_alarm_rate", measures, runs, figures)
 
-    def _pace(self, part: Part) -> float:
+    def _rate(self, part: Part) -> float:
         """Incidents per the budget's period. Time spent warming up does not count."""
         records = self._budget.length * (
             self._trials.records / max(self._trials.length, 1e-3) if self._budget.timed else 1
         )
         return part.incidents * records / max(part.scored, 1)
 
-    def _affordable(self, run: Trial) -> bool:
+    def _within_budget(self, run: Trial) -> bool:
         # One standard error to spare, or about half of all choices would overspend later by chance.
         padded = run.earlier._replace(incidents=run.earlier.incidents + round(sqrt(run.earlier.incidents)))
-        return not self._limited or self._pace(padded) <= self._budget.incidents
+        return not self._limited or self._rate(padded) <= self._budget.incidents
 
     def _verdict(self) -> Iterator[str]:
         for name, part in ("These settings", self.best.later), ("Those you started with", self._start.later):
             card = part.card
-            found = f", precision {percent(card.precision)}, recall {percent(card.recall)}" * self._trials.labelled
-            pace = f"{self._pace(part):,.2f} per {self._budget.per}"
-            yield f"{name} on the later part: {counted(part.incidents, 'incident')}, {pace}{found}."
+            found = ""
+            if self._trials.labelled:
+                found = f", precision {percent(card.precision)}, recall {percent(card.recall)}"
+            rate = f"{self._rate(part):,.2f} per {self._budget.per}"
+            yield f"{name} on the later part: {counted(part.incidents, 'incident')}, {rate}{found}."
         if self._limited:
             budget = f"the budget of {self._budget.incidents:g} per {self._budget.per}"
-            if self._pace(self.best.later) > self._budget.incidents:
+            if self._rate(self.best.later) > self._budget.incidents:
                 yield f"That is OVER {budget}. `mahalo backtest` shows whether those incidents are real."
             else:
                 yield f"That is within {budget}."
-            if self._pace(self.best.later._replace(incidents=1)) > self._budget.incidents:
+            if self._rate(self.best.later._replace(incidents=1)) > self._budget.incidents:
                 yield "The later part is too short to confirm so small a budget: one incident would exceed it."
 
     def _table(
@@ -185,5 +191,5 @@ class Tuning:
         rows = [["", "", "earlier", *blanks, "later", *blanks], ["", setting, *measures, *measures]]
         for name, run in runs.items():
             both = [*figures(run.earlier, self._start.earlier), *figures(run.later, self._start.later)]
-            rows.append(["*" * (run is self.best), name, *both])
+            rows.append(["*" if run is self.best else "", name, *both])
         return columns(rows)

@@ -8,7 +8,7 @@ import polars as pl
 from river.drift import ADWIN
 
 from mahalo.arrays import Floats
-from mahalo.offline.sample import Drawn
+from mahalo.offline.sample import SampledRecords
 
 _STEPS = 240
 _LEAST_SHIFT = {"level": 0.8, "spread": 0.4}
@@ -34,7 +34,7 @@ class Drift(NamedTuple):
     """The largest first."""
 
 
-def find_drift(sample: Drawn, seasonal: bool) -> Drift:
+def find_drift(sample: SampledRecords, seasonal: bool) -> Drift:
     # Ranks within each key make keys and features comparable, and no outlier counts for much.
     observed = sample.evidence.observed
     values = pl.from_numpy(observed - sample.evidence.expected if seasonal else observed, orient="row").fill_nan(None)
@@ -42,8 +42,10 @@ def find_drift(sample: Drawn, seasonal: bool) -> Drift:
     ranks = values.select((((pl.all().rank() - 0.5) / pl.all().count() - 0.5) * 12**0.5).over(streams))
     ranked = ranks.fill_null(0).to_numpy()
     edges = np.unique(np.linspace(0, len(ranked), _STEPS + 1).astype(int))
-    when, sizes = sample.records["when"].to_numpy()[edges[:-1]], np.diff(edges)
-    levels, shifts = np.add.reduceat(ranked, edges[:-1]) / sizes[:, None], []
+    when = sample.records["when"].to_numpy()[edges[:-1]]
+    sizes = np.diff(edges)
+    levels = np.add.reduceat(ranked, edges[:-1]) / sizes[:, None]
+    shifts = []
     for column, feature in enumerate(sample.features):
         bounds = _segments(levels[:, column])
         runs = [ranked[edges[start] : edges[end], column] for start, end in pairwise(bounds)]
@@ -61,7 +63,8 @@ def find_drift(sample: Drawn, seasonal: bool) -> Drift:
 
 def _segments(series: Floats) -> list[int]:
     """The bounds of the stretches in which the mean holds."""
-    bounds, detector = [0], ADWIN(clock=1)
+    bounds = [0]
+    detector = ADWIN(clock=1)
     for step, value in enumerate(series.tolist()):
         detector.update(value)
         if detector.drift_detected:

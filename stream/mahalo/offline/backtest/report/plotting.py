@@ -14,7 +14,14 @@ from mahalo.offline.backtest.run import Backtest
 
 Figure = dict[str, Any]
 
-INK, BLUE, RED, AMBER, GREY = "#1f2937", "#2563eb", "#dc2626", "#d97706", "#9ca3af"
+INK = "#1f2937"
+BLUE = "#2563eb"
+RED = "#dc2626"
+AMBER = "#d97706"
+GREY = "#9ca3af"
+
+
+_MAX_NAME_LENGTH = 60  # A longer name would squeeze the plot beside it.
 
 
 def figure(traces: list[Figure], layout: Figure, height: int) -> Figure:
@@ -37,12 +44,12 @@ def markers(name: str, x: Floats | None, y: Floats, colour: str, size: int) -> F
     return dots if x is None else dots | {"x": numbers(x)}
 
 
-def band(name: str, middle: Floats, spread: Floats, colour: str, own: Figure) -> list[Figure]:
-    reach = RANGE_SIGMAS * spread
-    edge: Figure = own | {"connectgaps": True, "legendgroup": name}
+def band(name: str, middle: Floats, spread: Floats, colour: str, options: Figure) -> list[Figure]:
+    half_width = RANGE_SIGMAS * spread
+    edge: Figure = options | {"connectgaps": True, "legendgroup": name}
     return [
-        lines(name, middle - reach, colour, 1.5, **edge) | {"showlegend": False},
-        lines(name, middle + reach, colour, 1.5, fill="tonexty", fillcolor=colour, **edge),
+        lines(name, middle - half_width, colour, 1.5, **edge) | {"showlegend": False},
+        lines(name, middle + half_width, colour, 1.5, fill="tonexty", fillcolor=colour, **edge),
     ]
 
 
@@ -63,7 +70,7 @@ def time_axis(test: Backtest, **more: Any) -> Figure:
     return axis("" if test.timed else "row", type="date" if test.timed else "linear", **more)
 
 
-def moments(when: Floats, test: Backtest) -> list[Any]:
+def axis_times(when: Floats, test: Backtest) -> list[Any]:
     """Times go as text: Plotly would show a number on the reader's clock."""
     if not test.timed:
         return list(when.tolist())
@@ -77,4 +84,6 @@ def numbers(values: Floats | pl.Series | list[float]) -> dict[str, str]:
 
 def plain(name: str) -> str:
     """Plotly reads tags in any text."""
-    return escape(printable(name if len(name) <= 60 else name[:59] + "…"), quote=False)
+    if len(name) > _MAX_NAME_LENGTH:
+        name = name[: _MAX_NAME_LENGTH - 1] + "…"
+    return escape(printable(name), quote=False)

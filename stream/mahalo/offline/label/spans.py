@@ -16,8 +16,6 @@ from mahalo.pipeline import Pipeline
 from mahalo.records import files
 from mahalo.records.batch import Batch
 
-HEALTHY = {"", "0", "-", "false", "no", "none", "normal", "ok"}
-
 
 @dataclass
 class Span:
@@ -34,10 +32,12 @@ class Span:
 
     @classmethod
     def at(cls, batch: Batch, row: int, text: str) -> "Span":
-        key, time = batch.keys.at(row), float(batch.times[row])
+        key = batch.keys.at(row)
+        time = float(batch.times[row])
         # From the content, so that a second import replaces the first and another file's row of this number does not.
         values = sorted(value for value in batch.values[row].tolist() if np.isfinite(value))
-        return cls(incident_id(key, int(batch.offsets[row]), time, values), key, text, None if np.isnan(time) else time)
+        span_id = incident_id(key, int(batch.offsets[row]), time, values)
+        return cls(span_id, key, text, started=None if np.isnan(time) else time)
 
     def extend(self, result: Result, rows: Ints) -> None:
         alarms = rows[result.alarm[rows]]
@@ -49,8 +49,14 @@ class Span:
         self.peak = float(result.score[alarms].max(initial=self.peak))
 
     def case(self) -> Case:
-        facts = {name: getattr(self, name) for name in ("id", "key", "started", "alarms", "peak")}
-        return Case(signature=self.sketch.signature(), **facts)
+        return Case(
+            id=self.id,
+            key=self.key,
+            started=self.started,
+            alarms=self.alarms,
+            peak=self.peak,
+            signature=self.sketch.signature(),
+        )
 
 
 def spans(config: Config, path: Path, column: str, baseline: Path | None = None) -> Iterator[Span]:
@@ -61,11 +67,13 @@ def spans(config: Config, path: Path, column: str, baseline: Path | None = None)
             is_label = [name.lower() == column.lower() for name in batch.features]
             pipeline.process(replace(batch, values=np.where(is_label, np.nan, batch.values)))
     ongoing: dict[str, Span] = {}
-    for batch, (cells, codes) in files.read_with(path, config.input, column):
-        texts = [_text(cell, column) for cell in cells]
-        result = pipeline.process(batch, learn=np.array([not text for text in texts], bool)[codes]).result
+    for batch, (labels, codes) in files.read_labelled(path, config.input, column):
+        texts = [_text(label, column) for label in labels]
+        is_normal = np.array([not text for text in texts], bool)
+        result = pipeline.process(batch, learn=is_normal[codes]).result
         for rows in _runs(batch.keys.codes, codes, np.flatnonzero(result.status_code != REJECTED)):
-            key, text = batch.keys.at(rows[0]), texts[codes[rows[0]]]
+            key = batch.keys.at(rows[0])
+            text = texts[codes[rows[0]]]
             if key in ongoing and ongoing[key].text != text:
                 yield ongoing.pop(key)
             if text:
@@ -74,12 +82,15 @@ def spans(config: Config, path: Path, column: str, baseline: Path | None = None)
     yield from ongoing.values()
 
 
-def _text(cell: str, column: str) -> str:
-    text = " ".join(cell.split())
-    return "" if text.lower() in HEALTHY else f"{column} {text}" if text.isdigit() else text
+def _text(label: str, column: str) -> str:
+    """A bare number says little in an alert, so it takes the column's name."""
+    return f"{column} {label}" if label.isdigit() else label
 
 
 def _runs(keys: Ints, labels: Ints, rows: Ints) -> list[Ints]:
     """The rows by key, cut wherever the label changes."""
+    if not len(rows):
+        return []
     rows = rows[np.argsort(keys[rows], kind="stable")]
-    return np.split(rows, 1 + np.flatnonzero(np.diff(keys[rows]) | np.diff(labels[rows]))) if len(rows) else []
+    changes = (np.diff(keys[rows]) != 0) | (np.diff(labels[rows]) != 0)
+    return np.split(rows, 1 + np.flatnonzero(changes))

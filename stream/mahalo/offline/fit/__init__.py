@@ -1,0 +1,1 @@
+"""`mahalo fit`: reference baselines from clean history."""

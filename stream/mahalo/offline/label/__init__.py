@@ -1,0 +1,1 @@
+"""`mahalo label --from`: labelled incidents from a file of records."""
