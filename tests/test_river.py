@@ -44,13 +44,13 @@ def test_it_scores_as_the_detector_does(settings, phi):
 def test_scoring_changes_nothing():
     (stream, _), model = records(phi=0.9), MahalanobisDetector()
     scores(model, stream)
-    before = model._detector.models.export("").arrays
+    before = model._detector.models.export("")
     odd = [{"a": 1e9}, {"new": 1.0}, {}, {"a": "text", "b": None, "c": 2}, {"a": np.inf}, stream[0] | {"new": 1.0}]
     first = [model.score_one(x) for x in odd + stream[:300]]
     assert [model.score_one(x) for x in odd + stream[:300]] == first
     assert first[0] > 3
     assert first[5] == first[6] > 0
-    np.testing.assert_equal(model._detector.models.export("").arrays, before)
+    assert model._detector.models.export("") == before
 
 
 def test_a_pickled_model_carries_on_by_itself():

@@ -13,7 +13,7 @@ from mahalo.model.fleet import Fleet
 from mahalo.model.result import Explain, Result
 from mahalo.records.batch import Batch
 from mahalo.state.archive import load_reference
-from mahalo.state.snapshot import Base, Key, Model, UnusableState
+from mahalo.state.snapshot import Base, Key, UnusableState
 
 Action = Literal["accept", "freeze", "resume", "reset", "expire", "move"]
 ENDINGS: dict[Action, Resolution] = {"accept": "accepted", "reset": "reset", "expire": "expired", "move": "expired"}
@@ -92,11 +92,11 @@ class Pipeline:
         )
 
     def export(self, key: str, offset: int = 0, serial: int = 0) -> Key:
-        return Key(key, Model.of(self.models.export(key)), self.tracker.export(key), offset, serial)
+        return Key(key, self.models.export(key), self.tracker.export(key), offset, serial)
 
     def restore(self, key: Key) -> None:
         try:
-            self.models.restore(key.name, key.model.state())
+            self.models.restore(key.name, key.models)
             self.tracker.restore(key.name, key.incident)
         except (ValueError, LookupError, TypeError, AttributeError, OverflowError) as error:
             raise UnusableState(f"the snapshot of key {key.name!r} does not fit together ({error})") from None

@@ -101,5 +101,5 @@ def test_a_copy_goes_its_own_way(duplicate):
 def test_a_key_of_32_features_fits_in_128_kilobytes():
     detector = Detector()
     detector.process(autoregressive(np.random.default_rng(0), 5000, 32))
-    held = sum(array.nbytes for array in detector.models.export("").arrays.values())
+    held = sum(len(model.values) for model in detector.models.export("").values())
     assert held <= key_bytes(detector.config, 32) < 128_000

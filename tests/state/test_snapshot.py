@@ -1,16 +1,14 @@
-"""Snapshots, files of them, and the state folder. `python -m tests.state.test_snapshot` rewrites the fixture."""
+"""Snapshots, files of them, and the state folder."""
 
 import struct
-import tempfile
 import zlib
 from contextlib import suppress
-from pathlib import Path
 
 import msgspec
 import numpy as np
 import pytest
 from click.testing import CliRunner
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from mahalo.cli import main
@@ -20,9 +18,9 @@ from mahalo.offline.folder import FILE, stored_pipeline
 from mahalo.pipeline import Pipeline
 from mahalo.records.batch import Batch, Names
 from mahalo.state import archive
-from mahalo.state.snapshot import Key, UnusableState, dumps, loads
+from mahalo.state.snapshot import VERSION, Key, UnusableState, dumps, loads
+from tests.fixtures import frozen
 
-FIXTURE = Path(__file__).with_name("version-1.mahalo")
 CUT = 820
 """In the middle of an incident of key a."""
 
@@ -49,8 +47,10 @@ def folder(tmp_path):
     return tmp_path
 
 
-@pytest.fixture(scope="module")
-def snapshot():
+@pytest.fixture(scope="module", params=["today", "format 1"])
+def snapshot(request):
+    if request.param == "format 1":
+        return frozen.state_records()["key/h0"]
     pipeline = Pipeline(Config(), "file")
     pipeline.process(rows(0, CUT))
     return dumps(pipeline.export("a"))
@@ -61,14 +61,6 @@ def test_two_halves_equal_the_whole(folder):
     np.testing.assert_allclose(second.result.score, whole.result.score[CUT:], rtol=1e-9)
     assert second.incidents == [incident for incident in whole.incidents if incident.last_offset >= CUT]
     assert second.incidents[-1].resolution == "recovered"
-
-
-def test_version_1_still_opens_and_carries_on(tmp_path):
-    (tmp_path / FILE).write_bytes(FIXTURE.read_bytes())
-    outcome = score(tmp_path, rows(CUT))
-    assert set(outcome.result.status) == {"ok"}
-    assert outcome.result.alarm[: 860 - CUT : 2].all()
-    assert (outcome.incidents[-1].offset, outcome.incidents[-1].resolution) == (800, "recovered")
 
 
 def test_other_thresholds_and_a_new_feature_keep_what_was_learned(folder):
@@ -94,7 +86,7 @@ def test_an_incompatible_change_is_refused_until_the_command_it_names_is_run(fol
         (lambda data: data[:-8], "cut short"),
         (lambda data: b"", "cut short"),
         (lambda data: data[:-50] + bytes([data[-50] ^ 1]) + data[-49:], "wrong checksum"),
-        (lambda data: data[:12] + b"\x02" + data[13:], "newer Mahalo"),
+        (lambda data: data[:12] + bytes([VERSION + 1]) + data[13:], "newer Mahalo"),
     ],
 )
 def test_a_damaged_or_newer_file_is_refused_and_left_alone(folder, damage, message):
@@ -139,8 +131,9 @@ def test_a_reference_spares_new_keys_their_warm_up(tmp_path):
         Pipeline(Config.model_validate({"model": {"reference": path, "normalize": True}}), "file")
 
 
-def sealed(body):
-    return struct.pack("<4sHI", b"MHLO", 1, zlib.crc32(body)) + body
+def sealed(snapshot, body):
+    """With the snapshot's format number, and a right checksum."""
+    return snapshot[:6] + struct.pack("<I", zlib.crc32(body)) + body
 
 
 def restore_or_refuse(data):
@@ -153,6 +146,7 @@ def restore_or_refuse(data):
 @given(st.data())
 def test_any_changed_byte_is_noticed(snapshot, data):
     at, flip = data.draw(st.integers(0, len(snapshot) - 1)), data.draw(st.integers(1, 255))
+    assume(at != 4)  # The checksum does not cover the format number, and another one may be valid too.
     with pytest.raises(UnusableState):
         loads(snapshot[:at] + bytes([snapshot[at] ^ flip]) + snapshot[at + 1 :], Key)
 
@@ -162,7 +156,9 @@ def test_any_changed_byte_is_noticed(snapshot, data):
 def test_spliced_bytes_with_a_right_checksum_raise_only_the_expected_error(snapshot, data):
     body = snapshot[10:]
     at = data.draw(st.integers(0, 300) | st.integers(0, len(body)))
-    restore_or_refuse(sealed(body[:at] + data.draw(st.binary(max_size=8)) + body[at + data.draw(st.integers(0, 8)) :]))
+    restore_or_refuse(
+        sealed(snapshot, body[:at] + data.draw(st.binary(max_size=8)) + body[at + data.draw(st.integers(0, 8)) :])
+    )
 
 
 @settings(derandomize=True, deadline=None, max_examples=500)
@@ -176,10 +172,4 @@ def test_any_replaced_field_raises_only_the_expected_error(snapshot, data):
         parent = parent[place]
     leaves = st.none() | st.integers(-(2**63), 2**64 - 1) | st.floats() | st.text(max_size=3) | st.binary(max_size=16)
     parent[place] = data.draw(leaves | st.lists(leaves, max_size=3) | st.just({}))
-    restore_or_refuse(sealed(msgspec.msgpack.encode(tree)))
-
-
-if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as made:
-        score(Path(made), rows(0, CUT))
-        FIXTURE.write_bytes(Path(made, FILE).read_bytes())
+    restore_or_refuse(sealed(snapshot, msgspec.msgpack.encode(tree)))

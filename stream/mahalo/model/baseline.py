@@ -6,18 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from mahalo.arrays import Floats
-from mahalo.model.blocks import Block
+from mahalo.model.blocks import Block, ModelState
 from mahalo.model.features import natural
 from mahalo.model.rules import Rules
 from mahalo.model.state import CENTRE, PRECISION, SCATTER, WEIGHT, Model
 
-
-class KeyState(NamedTuple):
-    """All that is needed to carry on exactly where a key left off."""
-
-    features: tuple[str, ...]
-    mode_names: tuple[str, ...]
-    arrays: dict[str, Floats]
+KeyState = dict[str, ModelState]
+"""A key's models by the name of their mode, the one in latest use last."""
 
 
 @dataclass(frozen=True)

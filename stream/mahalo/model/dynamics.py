@@ -113,5 +113,5 @@ def refresh_dynamics(profile: Floats, j: int, share: float, spike: float, kept: 
     profile[state.VOLATILITY_PRECISION, j] = 1 / volatility if known else 0.0
     profile[state.SHIFT_REACH, j] = REACH * math.sqrt(shift)
     profile[state.VOLATILITY_REACH, j] = usual + REACH * math.sqrt(volatility)
-    for row in range(STEPS, state.PROFILE_ROWS):
+    for row in state.SUMS:
         profile[row, j] *= max(kept, min(2 * MIN_STEPS / max(n, 1.0), 1.0))

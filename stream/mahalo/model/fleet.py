@@ -50,7 +50,7 @@ def lasting_settings(config: Config) -> dict[str, object]:
 
 def key_bytes(config: Config, width: int) -> int:
     """The memory that a key of `width` features and one mode takes."""
-    return 8 * (state.layout(Rules.of(config), width, 1).bounds[-1] + state.LOCATION) + 600
+    return 8 * (state.layout(Rules.of(config), width, 1).length + state.LOCATION) + 600
 
 
 def warmup_records(config: Config, width: int) -> int:

@@ -8,7 +8,7 @@ import math
 from mahalo.model.calibration import count
 from mahalo.model.jit import inline
 from mahalo.model.rules import Rules
-from mahalo.model.state import EXCURSION_ROWS, TAIL_BINS, Model
+from mahalo.model.state import EXCURSION_ROWS, Model
 
 STRANGE = 3.0
 CLOSES_AT, MOST_AT_ONCE, MOST_PRESSURE = 2.0, 3.0, 6.0
@@ -36,7 +36,7 @@ def press(model: Model, score: float, distance_view: float) -> None:
 @inline
 def note_evidence(model: Model, rules: Rules, evidence: float, score: float) -> None:
     """Hold evidence back until its excursion ends. A short one is the key's own tail; a long one is an outage."""
-    head, held = model.head, model.tail[TAIL_BINS:]
+    head, held = model.head, model.excursion
     if head.excursion < EXCURSION_ROWS:
         fault = score > STRANGE + BEYOND and score > BEYOND - math.log10(rules.false_alarm_rate) and not rules.quantile
         held[int(head.excursion)] = math.nan if fault else evidence

@@ -2,14 +2,19 @@
 
 import hashlib
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from functools import reduce
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 from llvmlite import binding, ir
 from numba.core import cgutils, event, types
+from numba.core.types.containers import BaseTuple
 from numba.extending import get_cython_function_address, intrinsic
+
+from mahalo.model.fields import Array, Size
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -95,3 +100,40 @@ def fortran(context: Any, name: Any, arguments: Any) -> Any:
         return builder.load(pointers[-1])
 
     return types.int32(name, arguments), generate
+
+
+def block_viewer(views: Any, arrays: Sequence[Array], first: int, columns: Mapping[str, int]) -> Any:
+    """Make a function from a row of integers to the named tuple `views`, with a view of each of `arrays`.
+
+    The row holds their addresses from column `first` on, and each named size in its one of `columns`.
+    """
+    shapes = [array.axes[:-1] if array.records else array.axes for array in arrays]
+    items = [numba.from_dtype(array.dtype) for array in arrays]
+    kinds = [types.Array(item, len(shape), "C") if shape else item for item, shape in zip(items, shapes, strict=True)]
+    result = BaseTuple.from_types(kinds, views)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        row = context.make_array(signature.args[0])(context, builder, values[0]).data
+
+        def cell(column: int) -> Any:
+            return builder.load(cgutils.gep(builder, row, column))
+
+        def length(axis: list[Size]) -> Any:
+            terms = [cell(columns[size]) if isinstance(size, str) else cgutils.intp_t(size) for size in axis]
+            return reduce(builder.add, terms)
+
+        def view(number: int) -> Any:
+            address = cell(first + number)
+            if not shapes[number]:  # Numba holds a single record by its address.
+                return builder.inttoptr(address, context.get_value_type(kinds[number]))
+            array = context.make_array(kinds[number])(context, builder)
+            shape = [length(axis) for axis in shapes[number]]
+            itemsize = cgutils.intp_t(arrays[number].dtype.itemsize)
+            strides = list(accumulate(reversed(shape[1:]), builder.mul, initial=itemsize))[::-1]
+            data = builder.inttoptr(address, array.data.type)
+            context.populate_array(array, data=data, shape=shape, strides=strides, itemsize=itemsize, meminfo=None)
+            return array._getvalue()
+
+        return context.make_tuple(builder, result, [view(number) for number in range(len(arrays))])
+
+    return intrinsic(lambda context, row: (result(row), generate))

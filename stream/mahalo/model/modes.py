@@ -10,7 +10,7 @@ from mahalo.model.jit import inline, kernel
 from mahalo.model.learning import next_row
 from mahalo.model.moments import catch_up, clear
 from mahalo.model.rules import Rules
-from mahalo.model.state import FOURTH, MAX_MODES, NOBODY, OWNER, REMOTENESS, STEPS, UNEXPLAINED, WEIGHT, Model
+from mahalo.model.state import FOURTH, MAX_MODES, NOBODY, OWNER, REMOTENESS, SUMS, UNEXPLAINED, WEIGHT, Model
 from mahalo.model.views import forget_usual
 
 GOLDEN = (math.sqrt(5) - 1) / 2
@@ -133,7 +133,8 @@ def regroup(model: Model, rules: Rules, owner: int, adopted: bool) -> bool:
     for group in range(count):
         remoteness, size = group_mean(columns[d], groups, group)
         if adopting and remoteness < 0.3:  # These records are where they always were, and only move differently.
-            clear(model.profiles[old, STEPS:])
+            for row in SUMS:
+                clear(model.profiles[old, row : row + 1])
             model.modes[old].usual_weight, model.modes[old].changed = 0, model.modes[old].changed + 1
         else:
             k = found(model, rules, columns, groups, group)

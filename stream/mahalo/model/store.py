@@ -9,10 +9,9 @@ import numpy as np
 from mahalo.model import blocks
 from mahalo.model.baseline import Baseline, Census, KeyState, describe
 from mahalo.model.blocks import Block
-from mahalo.model.features import identify
 from mahalo.model.kernel import scratch_size
 from mahalo.model.rules import Rules
-from mahalo.model.state import CONDITION, ID, LOCATION, PROGRESS, READY, REFRESHES, Model
+from mahalo.model.state import ADDRESSES, CONDITION, LOCATION, PROGRESS, READY, REFRESHES, locate
 
 UNNAMED = ""
 
@@ -48,7 +47,7 @@ class ModelStore:
 
     def put(self, place: int, block: Block) -> None:
         self.blocks[place] = block
-        self.locations[place, 0], self.locations[place, 1:READY] = block.memory.ctypes.data, block.layout.sizes
+        self.locations[place, ADDRESSES:] = locate(block.layout, block.memory)
         if len(self.scratch) < scratch_size(len(block.names)):
             self.scratch = np.empty(scratch_size(len(block.names)))
 
@@ -67,30 +66,16 @@ class ModelStore:
 
     def export(self, key: str) -> KeyState:
         """A copy of the key's state."""
-        own = self.of(key)
-        arrays = {
-            f"{number}.{name}": array
-            for number, block in enumerate(own.values())
-            for name, array in block.layout.arrays(block.memory.copy()).items()
-        }
-        return KeyState(tuple({name: 0 for block in own.values() for name in block.names}), tuple(own), arrays)
+        return {mode: blocks.export(block) for mode, block in self.of(key).items()}
 
     def restore(self, key: str, stored: KeyState) -> None:
-        """Carry on from an exported state. Raises `ValueError` if its arrays do not fit together."""
-        features, own = identify(stored.features), {}
-        name_of = dict(zip(features.ids.tolist(), features.names, strict=True))
-        try:
-            for number, mode in enumerate(stored.mode_names):
-                arrays = {name: stored.arrays[f"{number}.{name}"] for name in Model._fields}
-                names = identify(tuple(map(name_of.__getitem__, arrays["features"][ID].tolist()))).names
-                own[mode] = blocks.rebuilt(self.rules, names, arrays)
-        except (LookupError, TypeError):
-            raise ValueError("a part of it is missing") from None
+        """Carry on from an exported state. Raises `ValueError` if its fields do not fit together."""
+        own = {mode: blocks.restore(self.rules, model) for mode, model in stored.items()}
         self.reset(key)
         for mode, block in own.items():
             head, place = block.head, self.add(key, mode, block)
             signs = head["ready"], 1000 * head["age"] / max(head["warmup"], 1), head["refreshes"], head["condition"]
-            self.locations[place, READY:] = [
+            self.locations[place, :ADDRESSES] = [
                 min(sign, 1e15) if math.isfinite(sign) and sign > 0 else 0 for sign in signs
             ]
             self._other_refreshes -= int(self.locations[place, REFRESHES])
@@ -124,7 +109,7 @@ class ModelStore:
 
     def census(self) -> Census:
         signs = self.locations
-        progress = signs[(signs[:, 0] != 0) & (signs[:, READY] == 0), PROGRESS] / 1000
+        progress = signs[(signs[:, ADDRESSES] != 0) & (signs[:, READY] == 0), PROGRESS] / 1000
         return Census(
             keys=len(self),
             warming=min(len(progress), len(self)),

@@ -126,7 +126,7 @@ class Journal:
         while self._unstored and len(writes) < COMMIT_KEYS and size < COMMIT_BYTES:
             name = self._unstored.pop()
             key = self.pipeline.export(name, self.offset, self._serial) if name in self.pipeline.models else None
-            size += sum(len(array.data) for array in key.model.arrays.values()) if key else 0
+            size += key.size if key else 0
             writes[KEY + name] = key
         if self.round and not self._unstored:
             self._edits = [edit for edit in self._edits if edit.serial >= self.round.serial]

@@ -10,7 +10,7 @@ from mahalo.config import Config
 from mahalo.errors import UserError
 from mahalo.model.baseline import KeyState
 from mahalo.records.output import replacing
-from mahalo.state.snapshot import Base, Key, Model, UnusableState, dumps, loads
+from mahalo.state.snapshot import Base, Key, UnusableState, dumps, loads
 
 _LENGTH_BYTES = 8
 
@@ -29,7 +29,7 @@ def read(path: Path) -> tuple[Base, Iterator[Key]]:
 
 
 def save_reference(path: Path, config: Config, states: Mapping[str, KeyState]) -> None:
-    write(path, Base.of(config), (Key(key, Model.of(state)) for key, state in states.items()))
+    write(path, Base.of(config), (Key(key, state) for key, state in states.items()))
 
 
 def load_reference(config: Config) -> Mapping[str, KeyState]:
@@ -49,7 +49,7 @@ def load_reference(config: Config) -> Mapping[str, KeyState]:
 def _reference(path: Path, edition: object) -> tuple[Base, dict[str, KeyState]]:
     """All partitions of a process share one copy."""
     base, keys = read(path)
-    return base, {key.name: key.model.state() for key in keys}
+    return base, {key.name: key.models for key in keys}
 
 
 def _snapshots(path: Path) -> Iterator[bytes]:

@@ -2,19 +2,22 @@
 
 import struct
 import zlib
-from typing import Any, Literal, Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import msgspec
-import numpy as np
 
 from mahalo.config import Config
 from mahalo.errors import UserError
 from mahalo.model.baseline import KeyState
 from mahalo.model.fleet import lasting_settings
+from mahalo.state import migrations
 
-VERSION = 1
+VERSION = 2
 _MAGIC = b"MHLO"
 _PREFIX = struct.Struct("<4sHI")  # magic, version, CRC-32 of the rest
+
+MISFITS = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
+"""What code raises on data that has another structure than it expects."""
 
 T = TypeVar("T")
 Settings = dict[str, Any]
@@ -24,42 +27,21 @@ class UnusableState(UserError):
     """Stored state is damaged, from a newer release, or learned under incompatible settings."""
 
 
-class Array(msgspec.Struct, array_like=True):
-    dtype: Literal["<f8", "<f4", "<i8"]
-    shape: tuple[int, ...]
-    data: memoryview
-
-
-class Model(msgspec.Struct):
-    """A `KeyState`."""
-
-    features: tuple[str, ...]
-    mode_names: tuple[str, ...]
-    arrays: dict[str, Array]
-
-    @classmethod
-    def of(cls, state: KeyState) -> Self:
-        arrays = {name: Array(a.dtype.str, a.shape, a.ravel().view(np.uint8).data) for name, a in state.arrays.items()}  # type: ignore[arg-type]
-        return cls(state.features, state.mode_names, arrays)
-
-    def state(self) -> KeyState:
-        try:
-            arrays = {name: np.frombuffer(a.data, a.dtype).reshape(a.shape).copy() for name, a in self.arrays.items()}
-        except ValueError as error:
-            raise UnusableState(f"a snapshot is damaged ({error})") from None
-        return KeyState(self.features, self.mode_names, arrays)
-
-
 class Key(msgspec.Struct):
     """All that is known of one key."""
 
     name: str
-    model: Model
+    models: KeyState
     incident: dict[str, Any] | None = None
     offset: int = 0
     """The key's records before this offset are in the snapshot."""
     serial: int = 0
     """So are the edits with a lower serial number."""
+
+    @property
+    def size(self) -> int:
+        """About how many bytes it takes."""
+        return sum(len(model.values) for model in self.models.values())
 
 
 class Base(msgspec.Struct):
@@ -81,9 +63,10 @@ class Base(msgspec.Struct):
     def check(self, config: Config) -> None:
         """Raise unless models that were learned under these settings can carry on under `config`."""
         now = Base.of(config).lasting
-        if changed := [
+        changed = [
             f"{name} was {was!r}, is {now.get(name)!r}" for name, was in self.lasting.items() if was != now.get(name)
-        ]:
+        ]
+        if changed:
             raise UnusableState(f"its models were learned under other settings ({'; '.join(changed)})")
 
 
@@ -110,14 +93,21 @@ def dumps(value: object) -> bytes:
 
 
 def loads(data: bytes, kind: type[T]) -> T:
+    """Read a snapshot of this or any earlier format."""
     if len(data) < _PREFIX.size or not data.startswith(_MAGIC):
         raise UnusableState("a snapshot is damaged, or is not Mahalo's")
-    (_, version, checksum), body = _PREFIX.unpack_from(data), memoryview(data)[_PREFIX.size :]
+    _, version, checksum = _PREFIX.unpack_from(data)
+    body = memoryview(data)[_PREFIX.size :]
     if version > VERSION:
-        raise UnusableState(f"a snapshot has format {version}, from a newer Mahalo; this one reads up to {VERSION}")
+        raise UnusableState(
+            f"a snapshot has format {version}, from a newer Mahalo, and this one reads up to {VERSION}; "
+            "run the newer release to keep what was learned"
+        )
     if version < 1 or zlib.crc32(body) != checksum:
         raise UnusableState("a snapshot is damaged (wrong checksum)")
     try:
-        return msgspec.msgpack.decode(body, type=kind)
-    except (msgspec.DecodeError, ValueError, TypeError, OverflowError, RecursionError) as error:
+        if version == VERSION:
+            return msgspec.msgpack.decode(body, type=kind)
+        return msgspec.convert(migrations.upgrade(msgspec.msgpack.decode(body), version), kind)
+    except (msgspec.DecodeError, *MISFITS) as error:
         raise UnusableState(f"a snapshot is damaged ({error})") from None

@@ -70,6 +70,6 @@ def _baselines(config: Config, wanted: str | None, source: str, base: Base, keys
     models = Fleet(with_settings(config, base.settings))
     for key in keys:
         if wanted in (None, key.name):
-            models.restore(key.name, key.model.state())
+            models.restore(key.name, key.models)
             yield (printable(key.name) or "(any key)") + (source and f" in {source}"), models.baseline(key.name)
             models.reset(key.name)
