@@ -6,27 +6,29 @@ import polars as pl
 from mahalo.arrays import Ints
 from mahalo.model.result import STATUSES, Result
 from mahalo.records.batch import NO_KEY, Batch
+from mahalo.records.times import MICROSECONDS
 from mahalo.records.writers import json_lines
 
 
 def table(batch: Batch, result: Result, top: int = 5) -> pl.DataFrame:
     """One row for each record, with null for what does not apply to it."""
     keys = pl.Series([None if name == NO_KEY else name for name in batch.keys.names], dtype=pl.String)
-    micros = pl.Series(np.round(batch.times * 1e6), nan_to_null=True).cast(pl.Int64, strict=False)
+    micros = pl.Series(np.round(batch.times * MICROSECONDS), nan_to_null=True).cast(pl.Int64, strict=False)
     rejected = np.fromiter(result.rejects, np.int64)
-    rejects = result.rejects.values()
+    reasons = pl.Series([reject.reason for reject in result.rejects.values()], dtype=pl.String)
+    details = pl.Series([reject.detail for reject in result.rejects.values()], dtype=pl.String)
     explained = np.flatnonzero(result.explained)
     return pl.DataFrame(
         {
             "key": keys.gather(batch.keys.codes),
             "time": micros.cast(pl.Datetime("us", "UTC")),
             "status": pl.Series(STATUSES).gather(result.status_code),
-            "reason": _spread(pl.Series([reject.reason for reject in rejects], dtype=pl.String), rejected, len(batch)),
-            "detail": _spread(pl.Series([reject.detail for reject in rejects], dtype=pl.String), rejected, len(batch)),
+            "reason": _scatter(reasons, rejected, len(batch)),
+            "detail": _scatter(details, rejected, len(batch)),
             "distance": pl.Series(result.distance, nan_to_null=True),
             "score": pl.Series(result.score, nan_to_null=True),
             "alarm": result.alarm,
-            "top_features": _spread(_top_features(result, explained, top), explained, len(batch)),
+            "top_features": _scatter(_top_features(result, explained, top), explained, len(batch)),
         }
     )
 
@@ -35,18 +37,23 @@ def messages(batch: Batch, result: Result, source: str) -> list[bytes]:
     """The table's rows as JSON. Each has an `id`: `source@offset.index`, the index in its message."""
     index = np.arange(len(batch)) - np.searchsorted(batch.offsets, batch.offsets)
     position = pl.format("{}@{}.{}", pl.lit(source), pl.Series(batch.offsets), pl.Series(index))
-    return json_lines(table(batch, result).select(position.alias("id"), pl.all())).splitlines()
+    rows = table(batch, result).select(position.alias("id"), pl.all())
+    return json_lines(rows).splitlines()
 
 
 def _top_features(result: Result, rows: Ints, top: int) -> pl.Series:
     if not len(rows):
         return pl.Series(dtype=pl.List(pl.String))
     ranking = result.ranking(rows, top)
-    names = pl.Series([*result.features, None]).gather(ranking.ravel()).reshape(ranking.shape).arr.to_list()
-    return names.list.drop_nulls() if (ranking < 0).any() else names
+    # A ranking is padded with -1, which picks the null at the end.
+    names = pl.Series([*result.features, None]).gather(ranking.ravel())
+    lists = names.reshape(ranking.shape).arr.to_list()
+    if (ranking < 0).any():
+        return lists.list.drop_nulls()
+    return lists
 
 
-def _spread(column: pl.Series, rows: Ints, count: int) -> pl.Series:
+def _scatter(column: pl.Series, rows: Ints, count: int) -> pl.Series:
     """A column of `count` rows that has these values in `rows` and null in the others."""
     if not len(rows):
         return column.clear(count)

@@ -22,7 +22,7 @@ class Session(requests.Session):
         super().__init__()
         self.headers["user-agent"] = "mahalo"
         for scheme in ("http://", "https://"):
-            self.mount(scheme, _Adapter())
+            self.mount(scheme, _DeadlineAdapter())
 
     def get_redirect_target(self, resp: requests.Response) -> None:
         return None
@@ -35,7 +35,7 @@ def cause(error: BaseException) -> str:
     return getattr(error, "strerror", None) or type(error).__name__
 
 
-class _Adapter(HTTPAdapter):
+class _DeadlineAdapter(HTTPAdapter):
     def get_connection_with_tls_context(self, *arguments: Any, **options: Any) -> Any:
         pool: Any = super().get_connection_with_tls_context(*arguments, **options)
         pool.ConnectionCls = _with_deadline(type(pool).ConnectionCls)
@@ -44,16 +44,16 @@ class _Adapter(HTTPAdapter):
 
 @cache
 def _with_deadline(connection: type) -> type:
-    return type(connection.__name__, (connection,), {"response_class": _Answer})
+    return type(connection.__name__, (connection,), {"response_class": _DeadlineResponse})
 
 
-class _Answer(HTTPResponse):
+class _DeadlineResponse(HTTPResponse):
     def __init__(self, sock: socket.socket, *arguments: Any, **options: Any) -> None:
         super().__init__(sock, *arguments, **options)
-        self.fp = io.BufferedReader(_Reads(self.fp.detach(), sock))
+        self.fp = io.BufferedReader(_DeadlineReader(self.fp.detach(), sock))
 
 
-class _Reads(io.RawIOBase):
+class _DeadlineReader(io.RawIOBase):
     """All reads together get the socket's timeout."""
 
     def __init__(self, stream: Any, sock: socket.socket) -> None:
@@ -65,9 +65,10 @@ class _Reads(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> Any:
-        if (left := self._deadline - time.monotonic()) <= 0:
+        seconds_left = self._deadline - time.monotonic()
+        if seconds_left <= 0:
             raise TimeoutError
-        self._socket.settimeout(left)
+        self._socket.settimeout(seconds_left)
         return self._stream.readinto(buffer)
 
     def close(self) -> None:

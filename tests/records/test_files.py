@@ -233,7 +233,7 @@ def test_a_side_column_comes_as_text_and_is_no_feature(path, content, monkeypatc
     monkeypatch.setattr(streams, "_BLOCK_BYTES", 8)
     path.write_text(content)
     pairs = list(files.read_labelled(path, InputSettings(), "y"))
-    assert [side.at(row) for batch, side in pairs for row in range(len(batch))] == ["1", "", "1", "leak"]
+    assert [labels.at(row) for batch, labels in pairs for row in range(len(batch))] == ["1", "", "1", "leak"]
     assert [offset for batch, _ in pairs for offset in batch.offsets] == [0, 1, 2, 3]
     assert {batch.features for batch, _ in pairs} == {("a",)}
     with pytest.raises(UserError, match="'z'"):

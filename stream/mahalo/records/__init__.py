@@ -1,1 +1,1 @@
-"""Messages and files in, columnar batches out."""
+"""Messages and files in, columnar batches out; and tables back to files."""

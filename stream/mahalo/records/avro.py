@@ -4,6 +4,7 @@ import json
 import time
 from contextlib import suppress
 from functools import lru_cache
+from http import HTTPStatus
 from io import BytesIO
 from typing import Any
 from urllib.parse import quote, unquote_to_bytes, urlsplit
@@ -25,39 +26,46 @@ except ImportError:
 
 _TIMEOUT_SECONDS = 5
 _RECHECK_SECONDS = 60
-_NO_SUCH_SCHEMA = b"40403"
+_CACHED_LOOKUPS = 1024
+_NO_SUCH_SCHEMA = b"40403"  # The registry's own error code.
+_HEADER_BYTES = 5
 
 
 class AvroParser:
     def __init__(self, settings: InputSettings) -> None:
         assert settings.schema_registry
         url = urlsplit(settings.schema_registry.get_secret_value())
-        self._url = f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path.rstrip('/')}"
+        address = url.netloc.rpartition("@")[2]  # Without credentials, since errors quote the URL.
+        self._url = f"{url.scheme}://{address}{url.path.rstrip('/')}"
         self._session = web.Session()
         if url.username:
             self._session.auth = HTTPBasicAuth(unquote_to_bytes(url.username), unquote_to_bytes(url.password or ""))
         self._known: dict[bytes, Any] = {}
-        self._look_up = lru_cache(maxsize=1024)(self._schema)
+        self._look_up = lru_cache(maxsize=_CACHED_LOOKUPS)(self._schema)
 
     def parse(self, values: list[bytes]) -> list[Any]:
         """For each value a record, `Many` or a `Reject`."""
         return list(map(self._read, values))
 
     def _read(self, value: bytes) -> Any:
-        if len(value) < 5 or value[0]:
+        if len(value) < _HEADER_BYTES or value[0] != 0:
             return Reject("malformed", "the message does not start with a zero byte and a schema id")
-        if (schema := self._known.get(value[:5])) is None:
+        header = value[:_HEADER_BYTES]
+        schema = self._known.get(header)
+        if schema is None:
             # An id that is unknown now may be given out later, so that answer is only kept for a while.
-            schema = self._look_up(int.from_bytes(value[1:5]), time.monotonic() // _RECHECK_SECONDS)
+            schema = self._look_up(int.from_bytes(header[1:]), time.monotonic() // _RECHECK_SECONDS)
             if isinstance(schema, Reject):
                 return schema
-            self._known[value[:5]] = schema
-        body = BytesIO(value[5:])
+            self._known[header] = schema
+        body = BytesIO(value[_HEADER_BYTES:])
         try:
             record = fastavro.schemaless_reader(body, schema)
         except Exception as error:  # fastavro has no exception of its own for damaged data.
             return Reject("malformed", f"the message does not fit its schema ({type(error).__name__})")
-        return Reject("malformed", "the message is longer than its schema") if body.read(1) else records_of(record)
+        if body.read(1):
+            return Reject("malformed", "the message is longer than its schema")
+        return records_of(record)
 
     def _schema(self, number: int, _period: float) -> Any:
         entry = self._get(f"schemas/ids/{number}")
@@ -90,11 +98,13 @@ class AvroParser:
         except (OSError, ValueError, HTTPError) as error:
             raise ServiceError(f"{where}: {web.cause(error)}") from None
         # A proxy or a wrong URL answers 404 too, but without the registry's own code.
-        if response.status_code == 404 and _NO_SUCH_SCHEMA in body:
+        if response.status_code == HTTPStatus.NOT_FOUND and _NO_SUCH_SCHEMA in body:
             return None
-        with suppress(ValueError):
-            if response.status_code == 200 and isinstance(entry := json.loads(body), dict) and "schema" in entry:
-                return entry
+        if response.status_code == HTTPStatus.OK:
+            with suppress(ValueError):
+                entry = json.loads(body)
+                if isinstance(entry, dict) and "schema" in entry:
+                    return entry
         raise ServiceError(f"{where}: its answer (HTTP {response.status_code}) holds no schema")
 
 
@@ -103,10 +113,12 @@ def _least_bytes(schema: Any, named: dict[str, Any], depth: int) -> int:
     if isinstance(schema, list):
         return 1 + sum(_least_bytes(branch, named, depth) for branch in schema)
     if isinstance(schema, str):
-        return _least_bytes(named[schema], named, depth) if schema in named else int(schema != "null")
+        if schema in named:
+            return _least_bytes(named[schema], named, depth)
+        return 0 if schema == "null" else 1
     kind = schema["type"]
     if kind not in ("record", "error", "array", "map"):
-        return int(schema.get("size", kind != "null"))
+        return int(schema.get("size", 0 if kind == "null" else 1))
     if depth >= limits.DEPTH:
         raise limits.Exceeded(limits.TOO_DEEP)
     if kind in ("record", "error"):

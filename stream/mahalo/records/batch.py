@@ -60,8 +60,8 @@ class Batch:
     modes: Names | None = None
     rejects: dict[int, Reject] = field(default_factory=dict)
     """By row."""
-    side: Names | None = None
-    """A field that was asked for besides, such as a label. The model never sees it."""
+    labels: Names | None = None
+    """The cells of the label column, if one was asked for. The model never sees them."""
     words: dict[str, str] = field(default_factory=dict)
     """For each field that had text or a date in place of a number, an example."""
 
@@ -78,6 +78,6 @@ class Batch:
             times=self.times[rows],
             offsets=self.offsets[rows],
             modes=self.modes and self.modes.take(rows),
-            side=self.side and self.side.take(rows),
+            labels=self.labels and self.labels.take(rows),
             rejects={row: self.rejects[int(rows[row])] for row in rejected},
         )

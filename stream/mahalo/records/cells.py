@@ -17,12 +17,16 @@ NORMAL_LABELS = (NO_VALUE - {"?", "nat"}) | {"0", "false", "n", "no", "normal", 
 
 A question mark is a doubt about the record, and NAT can name a network fault, so those two are labels.
 """
-_TRUTH = {"true": 1.0, "false": 0.0}
+_BOOLEANS = {"true": 1.0, "false": 0.0}
 _NUMBER = re.compile(r"[+-]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:e[+-]?\d+)?|inf|infinity)", re.ASCII)
 _HEX_ID = re.compile(r"\d{2,}e\d+|\de\d{4,}")
-_TO_ASCII = {ord("\N{MINUS SIGN}"): ord("-")} | {0xFEE0 + code: code for code in range(0x21, 0x7F)}  # Full-width forms.
+_FULL_WIDTH_OFFSET = 0xFEE0  # From a printable ASCII character to its full-width form.
+_TO_ASCII = {ord("\N{MINUS SIGN}"): ord("-")} | {
+    _FULL_WIDTH_OFFSET + code: code for code in range(ord("!"), ord("~") + 1)
+}
 _ACCOUNTING = re.compile(r"\((.+)\)|(.+)-")
 HUGE = 1e30
+"""No measurement is this large, so text that spells more may be something else."""
 
 
 def number(cell: Any) -> float:
@@ -32,20 +36,31 @@ def number(cell: Any) -> float:
     (1.5, 1.0, 12.0, -26.2, -26.2, nan)
     """
     if isinstance(cell, str):
-        word = (cell if cell.isascii() else cell.translate(_TO_ASCII)).lower().strip()
-        if negative := _ACCOUNTING.fullmatch(word):
-            word = "-" + (negative[1] or negative[2]).strip()
-        word = word.removesuffix("%").rstrip()
-        if not _NUMBER.fullmatch(word):
-            return _TRUTH.get(word, math.nan)
-        # One hexadecimal id in a hundred looks like 482e9173, which must not get its record rejected.
-        return math.nan if float(word) > HUGE and _HEX_ID.fullmatch(word) else float(word)
+        return _number_of_text(cell)
+    if isinstance(cell, bytes):
+        return math.nan
     try:
-        return math.nan if isinstance(cell, bytes) else float(cell)
+        return float(cell)
     except OverflowError:
         return math.inf
     except (TypeError, ValueError):
         return math.nan
+
+
+def _number_of_text(cell: str) -> float:
+    if not cell.isascii():
+        cell = cell.translate(_TO_ASCII)
+    word = cell.lower().strip()
+    if negative := _ACCOUNTING.fullmatch(word):
+        word = "-" + (negative[1] or negative[2]).strip()
+    word = word.removesuffix("%").rstrip()
+    if not _NUMBER.fullmatch(word):
+        return _BOOLEANS.get(word, math.nan)
+    value = float(word)
+    # One hexadecimal id in a hundred looks like 482e9173, which must not get its record rejected.
+    if value > HUGE and _HEX_ID.fullmatch(word):
+        return math.nan
+    return value
 
 
 def packed(cells: Sequence[Any], nulls: bool = False) -> Floats | None:
@@ -54,7 +69,9 @@ def packed(cells: Sequence[Any], nulls: bool = False) -> Floats | None:
     try:
         struct.Struct(f"{len(cells)}d").pack_into(values.data, 0, *cells)
     except (struct.error, OverflowError):
-        return packed([math.nan if cell is None else cell for cell in cells]) if nulls else None
+        if not nulls:
+            return None
+        return packed([math.nan if cell is None else cell for cell in cells])
     return values
 
 
@@ -77,7 +94,9 @@ def text(cell: Any) -> str:
         decoded = cell.decode("utf-8", "surrogateescape")
         return decoded.strip() if decoded.isprintable() else f"0x{cell.hex()}"
     if isinstance(cell, float):
-        return "" if math.isnan(cell) else str(int(cell) if cell.is_integer() else cell)
+        if math.isnan(cell):
+            return ""
+        return str(int(cell) if cell.is_integer() else cell)
     if isinstance(cell, bool):
         return str(cell).lower()
     return "" if cell is None else str(cell).strip()

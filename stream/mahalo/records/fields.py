@@ -13,7 +13,7 @@ class Field(NamedTuple):
     feature: str | None
     """Its name as a feature, if it may be one."""
     has_role: bool
-    """It is the key, the time, the mode or the side field."""
+    """It is the key, the time, the mode or the label field."""
     needed: bool
     """It, or something nested in it, may be used."""
 
@@ -27,33 +27,38 @@ class Selection(NamedTuple):
     vector: str | None
 
     @classmethod
-    def of(cls, settings: InputSettings, side: str | None = None) -> "Selection":
-        roles = (settings.key, settings.time, settings.mode, side)
-        return cls(roles, tuple(settings.features or "*"), tuple(settings.ignore), settings.vector)
+    def of(cls, settings: InputSettings, label: str | None = None) -> "Selection":
+        roles = (settings.key, settings.time, settings.mode, label)
+        return cls(roles, tuple(settings.features or ["*"]), tuple(settings.ignore), settings.vector)
 
     def field(self, name: str) -> Field:
         if len(name) > limits.NAME_LENGTH:
             raise limits.Exceeded(limits.LONG_NAME)
         has_role = name in self.roles
         ignored = matches(name, self.ignore)
-        feature: str | None
-        if self.vector:
-            element = name.removeprefix(f"{self.vector}.")  # A bare array is a vector too.
-            feature = element if element.isdecimal() and not matches(element, self.ignore) else None
-        else:
-            feature = name if matches(name, self.features) else None
-        if has_role or ignored:
-            feature = None
-        wanted = [*filter(None, self.roles), *([] if ignored else [self.vector] if self.vector else self.features)]
-        return Field(name, feature, has_role, bool(feature) or any(_leads_to(name, pattern) for pattern in wanted))
+        feature = None if has_role or ignored else self._feature(name)
+        wanted = [role for role in self.roles if role]
+        if not ignored:
+            wanted += [self.vector] if self.vector else self.features
+        needed = bool(feature) or any(_leads_to(name, pattern) for pattern in wanted)
+        return Field(name, feature, has_role, needed)
+
+    def _feature(self, name: str) -> str | None:
+        if not self.vector:
+            return name if matches(name, self.features) else None
+        element = name.removeprefix(f"{self.vector}.")  # A bare array is a vector too.
+        if element.isdecimal() and not matches(element, self.ignore):
+            return element
+        return None
 
 
 def _leads_to(name: str, pattern: str) -> bool:
+    """Whether the pattern may match the field, or something nested in it."""
     start, star, _ = pattern.partition("*")
     return f"{start}.".startswith(f"{name}.") or bool(star and name.startswith(start))
 
 
-class Plan(NamedTuple):
+class FieldPlan(NamedTuple):
     """The fields of one object, array or table."""
 
     fields: list[Field]
@@ -65,18 +70,19 @@ class Plan(NamedTuple):
     """The feature in each of `columns`."""
 
 
+_CACHED_PLANS = 64  # A stream has a few shapes of record, each with a few nested objects.
 _field = lru_cache(maxsize=2 * limits.FIELDS)(Selection.field)
 
 
-@lru_cache(maxsize=64)
-def plan(selection: Selection, prefix: str, names: tuple[object, ...] | range) -> Plan:
+@lru_cache(maxsize=_CACHED_PLANS)
+def plan(selection: Selection, prefix: str, names: tuple[object, ...] | range) -> FieldPlan:
     if len(names) > limits.FIELDS:
         raise limits.Exceeded(limits.TOO_MANY_FIELDS)
     fields = [_field(selection, f"{prefix}{name}") for name in names]
-    return Plan(
+    return FieldPlan(
         fields,
         frozenset(field.name for field in fields),
-        roles=[i for i, field in enumerate(fields) if field.has_role],
-        columns=[i for i, field in enumerate(fields) if field.feature],
+        roles=[column for column, field in enumerate(fields) if field.has_role],
+        columns=[column for column, field in enumerate(fields) if field.feature],
         features=tuple(field.feature for field in fields if field.feature),
     )

@@ -15,7 +15,10 @@ from mahalo.records.cells import packed, texts
 from mahalo.records.fields import Selection, plan
 from mahalo.records.times import seconds
 
-_ONE_ROW = Names.same(NO_KEY, 1), np.full(1, np.nan), np.zeros(1, np.int64)
+# Shared by all batches of one record, since making them would take as long as scoring it.
+_ONE_KEY = Names.same(NO_KEY, 1)
+_ONE_TIME = np.full(1, np.nan)
+_ONE_OFFSET = np.zeros(1, np.int64)
 
 
 def from_table(X: Any, settings: InputSettings, keys: Any = None, times: Any = None) -> Batch:
@@ -36,34 +39,40 @@ def from_table(X: Any, settings: InputSettings, keys: Any = None, times: Any = N
     if (keys is not None and settings.key) or (times is not None and settings.time):
         raise UserError("keys and times come either from arguments or from input.key and input.time, not both")
     names = None if keys is None else _keys(keys)
-    stamps = None if times is None else _times(times, settings)
+    timestamps = None if times is None else _times(times, settings)
     if isinstance(X, np.ndarray):
-        return from_matrix(X, settings, names, stamps)
-    from mahalo.records import tables
+        return from_matrix(X, settings, names, timestamps)
+    from mahalo.records import tables  # Polars is slow to import, and arrays do not need it.
 
     frame = tables.as_polars(X)
     builder = Builder(settings, len(frame))
     tables.require_columns(frame.schema, settings)
     tables.add_frame(builder, frame)
-    return builder.finish(builder.rows, names, stamps)
+    return builder.finish(builder.rows, names, timestamps)
 
 
 def from_matrix(
-    X: Floats, settings: InputSettings, keys: Names | None = None, stamps: Floats | None = None, side: str | None = None
+    X: Floats,
+    settings: InputSettings,
+    keys: Names | None = None,
+    timestamps: Floats | None = None,
+    label: str | None = None,
 ) -> Batch:
-    selection = Selection.of(settings, side)
+    selection = Selection.of(settings, label)
     (count, width) = X.shape
     planned = plan(selection, "", range(width))
     if len(planned.features) > limits.FEATURES:
         raise limits.Exceeded(limits.TOO_MANY_FEATURES)
     if missing := [name for name in selection.roles if name and name not in planned.names]:
         raise UserError(f"there is no column {missing[0]!r}; an array's columns are named 0 to {width - 1}")
-    if len(planned.features) == width and not (keys and max(map(len, keys.names), default=0) > limits.NAME_LENGTH):
-        stamps = np.full(count, np.nan) if stamps is None else stamps
-        return Batch(planned.features, X, keys or Names.same(NO_KEY, count), stamps, np.arange(count))
-    builder = Builder(settings, count, side)
+    has_long_key = keys is not None and max(map(len, keys.names), default=0) > limits.NAME_LENGTH
+    if len(planned.features) == width and not has_long_key:  # Nothing to leave out or reject, so X is not copied.
+        if timestamps is None:
+            timestamps = np.full(count, np.nan)
+        return Batch(planned.features, X, keys or Names.same(NO_KEY, count), timestamps, np.arange(count))
+    builder = Builder(settings, count, label)
     builder.add_matrix(planned, builder.rows, X)
-    return builder.finish(builder.rows, keys, stamps)
+    return builder.finish(builder.rows, keys, timestamps)
 
 
 def from_dict(x: Mapping[Any, Any], settings: InputSettings) -> Batch:
@@ -72,25 +81,29 @@ def from_dict(x: Mapping[Any, Any], settings: InputSettings) -> Batch:
     values = packed(tuple(x.values()))
     features = plan(selection, "", tuple(x)).features
     if values is not None and len(features) == len(x) <= limits.FEATURES and not any(selection.roles):
-        return Batch(features, values[None], *_ONE_ROW)
+        return Batch(features, values[None], _ONE_KEY, _ONE_TIME, _ONE_OFFSET)
     builder = Builder(settings, 1)
     builder.add_records([dict(x)])
     return builder.finish(builder.rows)
 
 
 def _keys(keys: Any) -> Names:
-    cells = np.asarray(keys) if hasattr(keys, "__array__") else None
-    if cells is not None and cells.dtype.kind in "iu":
+    if not hasattr(keys, "__array__"):
+        return texts(list(keys))
+    cells = np.asarray(keys)
+    if cells.dtype.kind in "iu":
         distinct, codes = np.unique(cells, return_inverse=True)
         return Names(list(map(str, distinct.tolist())), codes)
-    return texts(list(keys) if cells is None else cells.tolist())
+    return texts(cells.tolist())
 
 
 def _times(times: Any, settings: InputSettings) -> Floats:
     cells = np.asarray(times)
     if cells.dtype.kind == "M":
         return np.asarray((cells - np.datetime64(0, "s")) / np.timedelta64(1, "s"))
-    stamps = seconds(cells if cells.dtype.kind in "iuf" else cells.tolist(), settings.day_first, settings.time_numbers)
-    if len(stamps) and np.isnan(stamps).all() and cells.dtype.kind != "f":
+    timestamps = seconds(
+        cells if cells.dtype.kind in "iuf" else cells.tolist(), settings.day_first, settings.time_numbers
+    )
+    if len(timestamps) and np.isnan(timestamps).all() and cells.dtype.kind != "f":
         raise UserError("times must be Unix times, datetimes or ISO 8601 text")
-    return stamps
+    return timestamps

@@ -15,6 +15,11 @@ NAME_LENGTH = 256
 FUTURE_SECONDS = 86_400
 """Wider than any time zone's offset, so that local times without a zone pass."""
 
+QUOTED_LENGTH = 40
+"""How much of a cell or a row a message quotes."""
+LISTED_NAMES = 20
+"""How many columns a message lists."""
+
 TOO_LARGE = Reject("too_large", f"the message is larger than {MESSAGE_BYTES >> 20} MiB")
 TOO_MANY_RECORDS = Reject("too_large", f"the message holds more than {MESSAGE_RECORDS:,} records")
 TOO_MANY_CELLS = Reject("too_large", f"the message's records times its fields are more than {MESSAGE_CELLS:,}")

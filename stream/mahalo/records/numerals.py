@@ -6,7 +6,7 @@ import polars as pl
 
 from mahalo.errors import UserError
 
-_SAMPLE = 1000
+_SAMPLE_CELLS = 1000  # Of each column and frame, which is plenty for a vote.
 _SPACES = " '\u2019\u00a0\u202f"
 _BEFORE = "^ *[-+(\u2212]?"
 _AFTER = " *%?[-)]? *$"
@@ -32,18 +32,34 @@ class Numerals:
     def plain(self, frame: pl.DataFrame) -> pl.DataFrame:
         columns = [frame[name] for name in self._columns]
         local = {column.name for column in columns if _has_local_numbers(column)}
-        likely = "," if self._votes.total() > 0 or (self._separator == ";" and not self._votes.total()) else "."
-        if not local and (self._decimal or likely) == ".":
+        if not local and self._likely_mark() == ".":
             return frame
         for column in columns:
-            sample = column.gather_every(1 + len(column) // _SAMPLE)
-            comma, point = (int(sample.str.contains(NUMBER[mark]).sum()) for mark in ",.")
+            sample = column.gather_every(1 + len(column) // _SAMPLE_CELLS)
+            comma = int(sample.str.contains(NUMBER[","]).sum())
+            point = int(sample.str.contains(NUMBER["."]).sum())
             self._votes[column.name] += comma - point
         return frame.with_columns(self._respelled(column, column.name in local) for column in columns)
 
-    def _respelled(self, column: pl.Series, local: bool) -> pl.Series:
+    def _likely_mark(self) -> str:
+        """For the file as a whole, from the frames before this one."""
+        if self._decimal:
+            return self._decimal
+        votes = self._votes.total()
+        if votes:
+            return "," if votes > 0 else "."
+        return "," if self._separator == ";" else "."
+
+    def _mark(self, column: pl.Series) -> str:
+        if self._decimal:
+            return self._decimal
         votes = self._votes[column.name] or self._votes.total()
-        mark = self._decimal or ("," if votes > 0 else "." if votes else self._customary_mark(column))
+        if votes:
+            return "," if votes > 0 else "."
+        return self._customary_mark(column)
+
+    def _respelled(self, column: pl.Series, local: bool) -> pl.Series:
+        mark = self._mark(column)
         if mark == "." and not local:
             return column
         grouped = column.str.contains(_GROUPING[mark])
@@ -51,14 +67,19 @@ class Numerals:
             rows = grouped.arg_true()
             rows = rows.filter(column.gather(rows).str.contains(NUMBER[mark]))
             column = column.clone().scatter(rows, column.gather(rows).str.replace_all(_GROUPING[mark], ""))
-        return column.str.replace(",", ".", literal=True).zip_with(~column.str.starts_with("["), column)
+        is_array = column.str.starts_with("[")  # Its commas separate elements.
+        return column.str.replace(",", ".", literal=True).zip_with(~is_array, column)
 
     def _customary_mark(self, column: pl.Series) -> str:
         """Where no cell tells: semicolons come with decimal commas, and 1.234 is a decimal unless it is beside 987."""
-        points, commas = (_like(column, rf"[1-9]\d*[{mark}]\d{{3}}") for mark in ".,")
-        doubtful = commas
-        if self._separator == ";":
-            doubtful = points if len(commas) or len(_like(column, r"\d{3}")) else points.clear()
+        points = _like(column, r"[1-9]\d*[.]\d{3}")
+        commas = _like(column, r"[1-9]\d*[,]\d{3}")
+        if self._separator != ";":
+            doubtful = commas
+        elif len(commas) or len(_like(column, r"\d{3}")):
+            doubtful = points
+        else:
+            doubtful = points.clear()
         if len(doubtful):
             name = self._columns[column.name]
             raise UserError(f'{doubtful[0]} in {name} can be read in two ways; set input.decimal to "," or "."')
@@ -71,4 +92,5 @@ def _like(column: pl.Series, digits: str) -> pl.Series:
 
 def _has_local_numbers(column: pl.Series) -> bool:
     unread = column.filter(column.cast(pl.Float64, strict=False).is_null())
-    return bool(unread.filter(unread.str.contains(rf"\d[,.{_SPACES}]\d")).str.contains("|".join(NUMBER.values())).any())
+    grouped = unread.filter(unread.str.contains(rf"\d[,.{_SPACES}]\d"))  # A quick test before the full one.
+    return bool(grouped.str.contains("|".join(NUMBER.values())).any())

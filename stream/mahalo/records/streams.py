@@ -17,29 +17,34 @@ from typing import Any
 from mahalo.errors import UserError
 from mahalo.records import limits
 
-Stream = io.BufferedReader | gzip.GzipFile
+ByteStream = io.BufferedReader | gzip.GzipFile
 
 STDIN = Path("-")
 _BLOCK_BYTES = limits.MESSAGE_BYTES
-_PAUSE_SECONDS = 0.002
-_GATHER_SECONDS = 0.05
+_PAUSE_SECONDS = 0.002  # A pipe that is quiet for this long has no more for now.
+_GATHER_SECONDS = 0.05  # The longest that a record waits for others to join its block.
+_GZIP_MAGIC = b"\x1f\x8b"
+_SNIFFED_CHARACTERS = 64
 NOT_TEXT = 'it is not {} text; save it as UTF-8, or set input.encoding (often "cp1252" or "utf-16")'
 
 
 @contextmanager
-def opened(path: Path) -> Iterator[Stream]:
+def opened(path: Path) -> Iterator[ByteStream]:
     stdin: Any = sys.stdin.buffer if path == STDIN else None
     with nullcontext(stdin) if stdin else path.open("rb") as source:
         stream = source if hasattr(source, "peek") else io.BufferedReader(source)
-        yield gzip.GzipFile(fileobj=stream) if stream.peek(2).startswith(b"\x1f\x8b") else stream
+        if stream.peek(len(_GZIP_MAGIC)).startswith(_GZIP_MAGIC):
+            yield gzip.GzipFile(fileobj=stream)
+        else:
+            yield stream
 
 
-def is_plain_file(stream: Stream, path: Path) -> bool:
+def is_plain_file(stream: ByteStream, path: Path) -> bool:
     return path != STDIN and stream.seekable() and not isinstance(stream, gzip.GzipFile)
 
 
 @contextmanager
-def on_disk(stream: Stream, path: Path) -> Iterator[Path]:
+def on_disk(stream: ByteStream, path: Path) -> Iterator[Path]:
     """The stream as a file, for formats that are not read from start to end."""
     if is_plain_file(stream, path):
         yield path
@@ -50,15 +55,17 @@ def on_disk(stream: Stream, path: Path) -> Iterator[Path]:
         yield Path(copy.name)
 
 
-def blocks(stream: Stream, encoding: str) -> Iterator[bytes]:
+def blocks(stream: ByteStream, encoding: str) -> Iterator[bytes]:
     """UTF-8 with `\\n` line ends. Damaged bytes are passed on, and an overlong line is cut to just past the limit."""
     newlines = io.IncrementalNewlineDecoder(None, translate=True)
     rest = b""
     try:
         for index, text in enumerate(codecs.iterdecode(_chunks(stream), encoding, "surrogateescape")):
-            if index == 0 and 4 * text.count("\0", 0, 64) > len(text[:64]):  # As UTF-16 has.
-                raise UserError(NOT_TEXT.format(encoding))
-            text = newlines.decode(text if index else text.removeprefix("\ufeff"))
+            if index == 0:
+                if _looks_like_utf16(text):
+                    raise UserError(NOT_TEXT.format(encoding))
+                text = text.removeprefix("\ufeff")
+            text = newlines.decode(text)
             data = rest + text.encode(errors="surrogateescape")
             end = data.rfind(b"\n") + 1
             rest = data[end : end + limits.MESSAGE_BYTES + 1]
@@ -70,17 +77,30 @@ def blocks(stream: Stream, encoding: str) -> Iterator[bytes]:
         yield rest + b"\n"
 
 
-def _chunks(stream: Stream) -> Iterator[bytes]:
-    """From a pipe, whatever has come when it pauses, so that a live source gets its results promptly."""
+def _looks_like_utf16(text: str) -> bool:
+    """In UTF-16, about every other byte of a table is zero."""
+    start = text[:_SNIFFED_CHARACTERS]
+    return start.count("\0") > len(start) / 4
+
+
+def _chunks(stream: ByteStream) -> Iterator[bytes]:
     live = os.name == "posix" and not stream.seekable()
-    while chunk := bytearray(stream.read1(_BLOCK_BYTES) if live else stream.read(_BLOCK_BYTES)):
-        deadline = time.monotonic() + _GATHER_SECONDS
-        while live and len(chunk) < _BLOCK_BYTES and time.monotonic() < deadline and _ready(stream):
-            if not (more := stream.read1(_BLOCK_BYTES - len(chunk))):
-                break
-            chunk += more
-        yield bytes(chunk)
+    while chunk := _read_until_pause(stream) if live else stream.read(_BLOCK_BYTES):
+        yield chunk
 
 
-def _ready(stream: Stream) -> bool:
-    return bool(select.select([stream], [], [], _PAUSE_SECONDS)[0])
+def _read_until_pause(pipe: ByteStream) -> bytes:
+    """Whatever has come when the pipe pauses, so that a live source gets its results promptly."""
+    chunk = bytearray(pipe.read1(_BLOCK_BYTES))
+    deadline = time.monotonic() + _GATHER_SECONDS
+    while 0 < len(chunk) < _BLOCK_BYTES and time.monotonic() < deadline and _ready(pipe):
+        more = pipe.read1(_BLOCK_BYTES - len(chunk))
+        if not more:
+            break
+        chunk += more
+    return bytes(chunk)
+
+
+def _ready(stream: ByteStream) -> bool:
+    readable, _, _ = select.select([stream], [], [], _PAUSE_SECONDS)
+    return bool(readable)

@@ -11,10 +11,12 @@ import polars as pl
 
 from mahalo.config.input import InputSettings, matches
 from mahalo.errors import UserError
+from mahalo.records import limits
 from mahalo.records.builder import Builder
 from mahalo.records.cells import HUGE
 from mahalo.records.fields import Field
 from mahalo.records.json_parser import parse_plainly
+from mahalo.records.times import MICROSECONDS
 
 log = logging.getLogger(__name__)
 
@@ -40,17 +42,19 @@ def _from_pandas(column: Any) -> pl.Series:
     return pl.Series(column.to_numpy(object, na_value=None).tolist(), dtype=pl.Object)
 
 
-def require_columns(schema: Mapping[str, Any], settings: InputSettings, side: str | None = None) -> None:
+def require_columns(schema: Mapping[str, Any], settings: InputSettings, label: str | None = None) -> None:
     """Fail, naming the nearest column, if the settings name one that is not there."""
     names = list(_names(schema))
     arrays = tuple(f"{name}." for name, kind in schema.items() if kind.is_nested() or kind == pl.Object)
-    wanted = [settings.key, settings.time, settings.mode, settings.vector, side]
+    wanted = [settings.key, settings.time, settings.mode, settings.vector, label]
     missing = [name for name in wanted if name and name not in names and not name.startswith(arrays)]
     if settings.features and not arrays and not any(matches(name, settings.features) for name in names):
         missing += settings.features
     if missing:
         nearest = get_close_matches(missing[0], names, 1)
-        hint = f"did you mean {nearest[0]!r}?" if nearest else f"the columns are {', '.join(names[:20])}"
+        hint = (
+            f"did you mean {nearest[0]!r}?" if nearest else f"the columns are {', '.join(names[: limits.LISTED_NAMES])}"
+        )
         raise UserError(f"there is no column {missing[0]!r}; {hint}")
     if not arrays and not settings.vector:
         for pattern in [*(settings.features or []), *settings.ignore, *settings.counters]:
@@ -72,7 +76,8 @@ def _names(schema: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
 
 
 def add_frame(builder: Builder, frame: pl.DataFrame, prefix: str = "") -> None:
-    for field, column in zip(builder.plan(tuple(frame.columns), prefix).fields, frame, strict=True):
+    fields = builder.plan(tuple(frame.columns), prefix).fields
+    for field, column in zip(fields, frame, strict=True):
         if field.needed and (field.has_role or field.name != INDEX):
             _add_column(builder, field, column.alias(""))  # Polars takes names such as `*` for patterns.
 
@@ -81,14 +86,15 @@ def _add_column(builder: Builder, field: Field, column: pl.Series) -> None:
     kind = column.dtype
     rows = builder.rows
     if isinstance(kind, pl.Categorical | pl.Enum):
-        column = column.cast(kind := pl.String())
+        kind = pl.String()
+        column = column.cast(kind)
     elif isinstance(kind, pl.Duration):
-        column = column.dt.total_microseconds() / 1e6
+        column = column.dt.total_microseconds() / MICROSECONDS
     if isinstance(kind, pl.Struct):
         add_frame(builder, column.struct.unnest(), f"{field.name}.")
     elif isinstance(kind, pl.Datetime | pl.Date):
         if field.has_role:
-            builder.add_cells(field, rows, (column.dt.epoch("us").to_numpy() / 1e6).tolist())
+            builder.add_cells(field, rows, (column.dt.epoch("us").to_numpy() / MICROSECONDS).tolist())
         elif field.feature:
             builder.words[field.feature] = str(column.cast(pl.String).max())
     elif kind == pl.String and not field.has_role:
@@ -102,14 +108,19 @@ def _add_column(builder: Builder, field: Field, column: pl.Series) -> None:
 def _add_text(builder: Builder, field: Field, column: pl.Series) -> None:
     """Polars reads the plain numbers, and the builder whatever is left."""
     values = column.cast(pl.Float64, strict=False).to_numpy(writable=True)
-    left = ~(np.abs(values) <= HUGE)
+    unread = ~(np.abs(values) <= HUGE)
     if field.feature:
-        values[left] = np.nan
+        values[unread] = np.nan
         builder.add_numbers(field.feature, builder.rows, values)
-    if left.any() and (rows := np.flatnonzero(left & column.is_not_null().to_numpy())).size:
-        rest = column.gather(rows)
-        cells = rest.to_list()
-        for index in rest.str.starts_with("[").arg_true():  # An array, as it is written into a CSV cell.
-            array = parse_plainly(cells[index].encode())
-            cells[index] = array if type(array) is list else cells[index]
-        builder.add_cells(field, rows, cells)
+    if not unread.any():
+        return
+    rows = np.flatnonzero(unread & column.is_not_null().to_numpy())
+    if not len(rows):
+        return
+    rest = column.gather(rows)
+    cells = rest.to_list()
+    for index in rest.str.starts_with("[").arg_true():  # An array, as it is written into a CSV cell.
+        array = parse_plainly(cells[index].encode())
+        if type(array) is list:
+            cells[index] = array
+    builder.add_cells(field, rows, cells)

@@ -11,17 +11,29 @@ import numpy as np
 
 from mahalo.arrays import Floats
 from mahalo.config.input import InputSettings
+from mahalo.records import limits
 from mahalo.records.batch import Names
 from mahalo.records.cells import number, packed, text
 
+MICROSECONDS = 1e6
+"""In a second."""
+_SECONDS_PER_DAY = 86_400
+# 1e11 is the year 5138 in seconds and 1973 in milliseconds, so the size of a Unix time tells its unit.
+_UNIT_BOUNDS = np.array([1e11, 1e14, 1e17])
+_MICROSECONDS_PER_UNIT = np.array([1e6, 1e3, 1, 1e-3])
+_MAX_LENGTH = 64  # No time is written longer, and dateutil is slow to find that out.
+_CACHED_HOURS = 1024
+_MONTHS = 12
+# The range of Python's datetime, in Unix seconds.
 _YEAR_1 = -62135596800
 _YEAR_10000 = 253402300800
 _EPOCH = datetime(1970, 1, 1)
 _UTC_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 DAY_AND_MONTH = re.compile(r"^\s*(\d\d?)[/-](\d\d?)[/-]\d\d")
-_SPREADSHEET_1970 = 25569
+_SPREADSHEET_1970 = 25569  # Spreadsheets count days from the end of 1899.
+_SPREADSHEET_MAX_DAYS = 1e6  # The year 4637. A larger value was written as a date, and is in seconds already.
 # The Unix times that dates from about 1980 to 2090 turn into, when they are written as other numbers.
-_LOOKALIKES = {"spreadsheet": [(3e4, 7e4)], "yyyymmdd": [(1.98e7, 2.1e7), (1.98e8, 2.1e8), (1.98e10, 2.1e10)]}
+_DATE_NUMBER_RANGES = {"spreadsheet": [(3e4, 7e4)], "yyyymmdd": [(1.98e7, 2.1e7), (1.98e8, 2.1e8), (1.98e10, 2.1e10)]}
 _CLOCK = re.compile(r":([0-5]\d)(?::([0-5]\d(?:[.,]\d+)?))?")
 
 
@@ -35,39 +47,48 @@ def seconds(cells: Any, day_first: bool | None = None, numbers: str | None = Non
     if values is None:
         distinct, codes = Names.of(cells)
         values = np.array([_read(cell, day_first) for cell in distinct], np.float64)[codes]
-    if numbers == "spreadsheet":  # Spreadsheets keep milliseconds. Larger values were written as dates.
-        values = np.where(np.abs(values) < 1e6, np.round((values - _SPREADSHEET_1970) * 86400, 3), values)
+    if numbers == "spreadsheet":
+        from_days = np.round((values - _SPREADSHEET_1970) * _SECONDS_PER_DAY, 3)  # Spreadsheets keep milliseconds.
+        values = np.where(np.abs(values) < _SPREADSHEET_MAX_DAYS, from_days, values)
     elif numbers == "yyyymmdd":
         values = np.array(list(map(_from_digits, values.tolist())), np.float64)
-    # 1e11 is the year 5138 in seconds and 1973 in milliseconds, so the size tells the unit.
-    to_micros = np.array([1e6, 1e3, 1, 1e-3])[np.searchsorted([1e11, 1e14, 1e17], np.abs(values), "right")]
-    values = np.round(values * to_micros) / 1e6
+    units = np.searchsorted(_UNIT_BOUNDS, np.abs(values), "right")
+    values = np.round(values * _MICROSECONDS_PER_UNIT[units]) / MICROSECONDS
     return np.where((values >= _YEAR_1) & (values < _YEAR_10000), values, np.nan)
 
 
-def lookalike(stamps: Floats) -> str | None:
+def date_number_format(timestamps: Floats) -> str | None:
     """The `time_numbers` under which all these unlikely Unix times would be ordinary dates, if there is one."""
-    stamps = stamps[~np.isnan(stamps)]
-    for name, spans in _LOOKALIKES.items():
-        if len(stamps) and any(low < stamps.min() and stamps.max() < high for low, high in spans):
+    timestamps = timestamps[~np.isnan(timestamps)]
+    if not len(timestamps):
+        return None
+    for name, spans in _DATE_NUMBER_RANGES.items():
+        if any(low < timestamps.min() and timestamps.max() < high for low, high in spans):
             return name
     return None
 
 
 def day_comes_first(cells: Iterable[Any]) -> bool | None:
     """What dates such as 13/02/2026 say about their order; None if they do not settle it."""
-    dates = [match for cell in cells if isinstance(cell, str) and (match := DAY_AND_MONTH.match(cell))]
-    first, second = (any(int(match[part]) > 12 for match in dates) for part in (1, 2))
-    return first if first != second else None
+    first_is_day = False
+    second_is_day = False
+    for cell in cells:
+        if isinstance(cell, str) and (parts := DAY_AND_MONTH.match(cell)):
+            first_is_day |= int(parts[1]) > _MONTHS
+            second_is_day |= int(parts[2]) > _MONTHS
+    if first_is_day == second_is_day:
+        return None
+    return first_is_day
 
 
-def complaint(settings: InputSettings, cell: Any) -> str:
+def why_unreadable(settings: InputSettings, cell: Any) -> str:
     """Why the cell is no time."""
     if not text(cell):
         return f"the record has no {settings.time}"
+    quoted = repr(text(cell)[: limits.QUOTED_LENGTH])
     if is_ambiguous(cell, settings.day_first):
-        return f"{settings.time} {cell[:40]!r} may start with the day or the month; set input.day_first"
-    return f"{settings.time} {text(cell)[:40]!r} is not a time; write it like 2026-01-31T12:00:00Z or as Unix time"
+        return f"{settings.time} {quoted} may start with the day or the month; set input.day_first"
+    return f"{settings.time} {quoted} is not a time; write it like 2026-01-31T12:00:00Z or as Unix time"
 
 
 def is_ambiguous(cell: Any, day_first: bool | None) -> bool:
@@ -76,35 +97,45 @@ def is_ambiguous(cell: Any, day_first: bool | None) -> bool:
 
 def _read(cell: Any, day_first: bool | None) -> float:
     if not isinstance(cell, str):
-        return _read(cell.isoformat(), None) if isinstance(cell, date) else number(cell)
+        if isinstance(cell, date):
+            return _read(cell.isoformat(), None)
+        return number(cell)
     try:
-        if cell[4:5] == "-":
+        if cell[4:5] == "-":  # After a year, as in ISO 8601.
             return _unix(datetime.fromisoformat(cell))
     except ValueError:
         pass
-    if len(cell) > 64:
+    if len(cell) > _MAX_LENGTH:
         return math.nan
-    if not math.isnan(epoch := number(cell.replace(",", "."))):
-        return epoch
-    if (parts := DAY_AND_MONTH.match(cell)) and (day_first is None or int(parts[2 if day_first else 1]) > 12):
-        return math.nan
+    unix_time = number(cell.replace(",", "."))
+    if not math.isnan(unix_time):
+        return unix_time
+    if parts := DAY_AND_MONTH.match(cell):
+        month = int(parts[2] if day_first else parts[1])
+        if day_first is None or month > _MONTHS:
+            return math.nan
     # dateutil is slow, so it is asked once for each hour.
+    hour = _spelled(_CLOCK.sub(":00", cell, count=1).strip(), day_first is not False)
+    return hour + _seconds_past_hour(cell)
+
+
+def _seconds_past_hour(cell: str) -> float:
     clock = _CLOCK.search(cell)
-    within = 60 * int(clock[1]) + float((clock[2] or "0").replace(",", ".")) if clock else 0
-    return _spelled(_CLOCK.sub(":00", cell, count=1).strip(), day_first is not False) + within
+    if not clock:
+        return 0
+    minute, second = clock.groups(default="0")
+    return 60 * int(minute) + float(second.replace(",", "."))
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=_CACHED_HOURS)
 def _spelled(cell: str, day_first: bool) -> float:
     from dateutil import parser
 
     day_first = day_first and not cell[:4].isdigit()
     try:
         # Parts that the text lacks come from the default. If two defaults give two results, it is no full date.
-        one, other = (
-            _unix(parser.parse(cell, default=datetime(year, month, month), dayfirst=day_first, tzinfos=_zone))
-            for year, month in ((2000, 1), (2004, 3))
-        )
+        one = _unix(parser.parse(cell, default=datetime(2000, 1, 1), dayfirst=day_first, tzinfos=_zone))
+        other = _unix(parser.parse(cell, default=datetime(2004, 3, 3), dayfirst=day_first, tzinfos=_zone))
     except (ValueError, ArithmeticError):
         return math.nan
     return one if one == other else math.nan
@@ -112,7 +143,8 @@ def _spelled(cell: str, day_first: bool) -> float:
 
 def _from_digits(value: float) -> float:
     """20260131, 202601311200 or 20260131120000. A value of another length was written as a date."""
-    if len(digits := text(value)) not in (8, 12, 14) or not digits.isdecimal():
+    digits = text(value)
+    if len(digits) not in (8, 12, 14) or not digits.isdecimal():
         return value
     try:
         return _unix(datetime.fromisoformat(f"{digits[:8]}T{digits[8:]:0<6}"))

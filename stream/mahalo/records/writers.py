@@ -30,7 +30,10 @@ def write(tables: Iterable[pl.DataFrame], path: Path | None) -> None:
             return
         with draft.open("wb") as file:
             for index, table in enumerate(tables):
-                file.write(_csv(table, header=index == 0) if suffix == ".csv" else json_lines(table))
+                if suffix == ".csv":
+                    file.write(_csv(table, header=index == 0))
+                else:
+                    file.write(json_lines(table))
 
 
 def json_lines(table: pl.DataFrame) -> bytes:

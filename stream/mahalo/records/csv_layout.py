@@ -15,11 +15,12 @@ from mahalo.records.cells import number
 from mahalo.records.numerals import NUMBER
 from mahalo.records.tables import INDEX
 
+# Enough to get well past any titles, and quick to split once for each separator.
 _SAMPLE_ROWS = 100
 _SAMPLE_BYTES = 1 << 20
 
 
-class Layout(NamedTuple):
+class CsvLayout(NamedTuple):
     separator: str
     names: list[str]
     data: bytes
@@ -40,21 +41,25 @@ class _Row(NamedTuple):
         return cls(cells, line, sum(map(bool, cells)), sum(map(_is_number, cells)))
 
 
-def find(blocks: Iterator[bytes], known: set[str]) -> Layout | None:
+def find(blocks: Iterator[bytes], known: set[str]) -> CsvLayout | None:
     """Takes as few blocks as it needs. `known` holds lower-case names that the header should have."""
     head = b""
     separator = ","
-    rows = list[_Row]()
+    rows: list[_Row] = []
     for block in blocks:
         head += block
         separator, rows = _best_split(head[:_SAMPLE_BYTES].decode(errors="ignore"))
-        # A live pipe is not kept waiting: a row with a number under one that is as full is enough to go on.
-        if head.count(b"\n") > _SAMPLE_ROWS or any(b.numbers and a.filled >= b.filled for a, b in pairwise(rows)):
+        if head.count(b"\n") > _SAMPLE_ROWS or _reaches_data(rows):
             break
     if not rows:
         return None
     names, line = _header(rows, known)
-    return Layout(separator, names, head.split(b"\n", line)[-1])
+    return CsvLayout(separator, names, head.split(b"\n", line)[-1])
+
+
+def _reaches_data(rows: list[_Row]) -> bool:
+    """A live pipe is not kept waiting: a row with a number under one that is as full is enough to go on."""
+    return any(below.numbers and above.filled >= below.filled for above, below in pairwise(rows))
 
 
 def _is_number(cell: str) -> bool:
@@ -64,8 +69,10 @@ def _is_number(cell: str) -> bool:
 def _best_split(text: str) -> tuple[str, list[_Row]]:
     """The separator that finds the most numbers, and the first rows that are not empty."""
     splits = {}
-    # The semicolon always stands, so that a lone column of decimal commas can win.
-    for separator in [mark for mark in "\t;|," if mark in text or mark == ";"]:
+    for separator in "\t;|,":
+        # The semicolon is always tried, so that a lone column of decimal commas can win.
+        if separator not in text and separator != ";":
+            continue
         reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
         rows = (_Row.of(cells, reader.line_num) for cells in reader if "".join(cells).strip())
         try:
@@ -74,7 +81,8 @@ def _best_split(text: str) -> tuple[str, list[_Row]]:
             continue
     if not splits:
         raise UserError("a quotation mark is never closed, or this is not a table")
-    return max(splits.items(), key=lambda split: _merit(split[1]))
+    best = max(splits, key=lambda separator: _merit(splits[separator]))
+    return best, splits[best]
 
 
 def _merit(rows: list[_Row]) -> tuple[bool, int, int]:
@@ -93,17 +101,23 @@ def _header(rows: list[_Row], known: set[str]) -> tuple[list[str], int]:
     width = max(len(row.cells) for row in body)
     above: list[_Row] = []
     for row in rows:
-        if (_counts_up(row) and not above) or any(cell.lower() in known and not cell.isdecimal() for cell in row.cells):
+        has_known_name = any(cell.lower() in known and not cell.isdecimal() for cell in row.cells)
+        is_data = row.numbers >= numbers > 0 and 2 * row.filled > filled
+        is_mostly_text = 2 * row.numbers < row.filled
+        if has_known_name or (_counts_up(row) and not above):
             above.append(row)
-        elif row.numbers >= numbers > 0 and 2 * row.filled > filled:
+        elif is_data:
             break
-        elif 2 * row.numbers < row.filled:
+        elif is_mostly_text:
             above.append(row)
     if not above:
         return list(map(str, range(width))), 0
+    if width == numbers == 1:
+        above.reverse()  # Over a single column a title is as full as the header, which is the lower of the two.
     # Titles have fewer cells than the header, and a row of units comes after it.
-    header = max(above[::-1] if width == numbers == 1 else above, key=lambda row: row.filled)
-    if (cells := len(header.cells)) < filled:
+    header = max(above, key=lambda row: row.filled)
+    cells = len(header.cells)
+    if cells < filled:
         raise UserError(f"the header on line {header.line} has {cells} cells, but the rows below it have {filled}")
     return list(_unique(header.cells)), header.line
 
@@ -117,6 +131,7 @@ def _counts_up(row: _Row) -> bool:
 def _unique(cells: list[str]) -> Iterator[str]:
     seen: Counter[str] = Counter()
     for index, cell in enumerate(cells):
-        name = cell or (f"column {index + 1}" if index else INDEX)
+        unnamed = f"column {index + 1}" if index else INDEX
+        name = cell or unnamed
         seen[name] += 1
         yield name if seen[name] == 1 else f"{name} ({seen[name]})"

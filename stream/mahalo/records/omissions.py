@@ -9,7 +9,7 @@ from mahalo.records.batch import Batch
 log = logging.getLogger(__name__)
 
 
-class Remarks:
+class Omissions:
     def __init__(self) -> None:
         self._features: set[str] = set()
         self._words: dict[str, str] = {}
@@ -19,7 +19,8 @@ class Remarks:
 
     def note(self, batch: Batch) -> None:
         self._empty = False
-        self._cause = self._cause or next((reject.detail for reject in batch.rejects.values()), None)
+        if batch.rejects and not self._cause:
+            self._cause = next(iter(batch.rejects.values())).detail
         if len(self._features) + len(self._words) < limits.FIELDS:
             self._features.update(batch.features)
             self._words |= batch.words
@@ -27,10 +28,12 @@ class Remarks:
             log.warning("%s has cells that are not numbers, such as %r; they count as missing", name, self._words[name])
             self._warned.add(name)
 
-    def conclude(self, name: str) -> None:
+    def conclude(self, file: str) -> None:
         """Raises `UserError` if the file had nothing to score."""
+        if self._empty:
+            raise UserError(f"cannot use {file}: it has no rows")
         if not self._features:
-            cause = "it has no rows" if self._empty else self._cause or "it has no numeric feature"
-            raise UserError(f"cannot use {name}: {cause}")
-        if unused := [name for name in self._words if name not in self._features]:
-            log.info("not used, as they hold no numbers: %s", ", ".join(unused[:20]))
+            raise UserError(f"cannot use {file}: {self._cause or 'it has no numeric feature'}")
+        unused = [name for name in self._words if name not in self._features]
+        if unused:
+            log.info("not used, as they hold no numbers: %s", ", ".join(unused[: limits.LISTED_NAMES]))
