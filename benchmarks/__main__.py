@@ -52,7 +52,8 @@ def main() -> None:
         module, about = GROUPS[name]
         began = time.monotonic()
         print(f"\n### {name}: {about}\n", flush=True)
-        for line in table(getattr(import_module(f"benchmarks.{module}"), name)(Effort(options.smoke))):
+        group = getattr(import_module(f"benchmarks.{module}"), name)
+        for line in table(group(Effort(options.smoke))):
             print(line, flush=True)
         print(f"({name} took {time.monotonic() - began:.0f} s)", file=sys.stderr)
 

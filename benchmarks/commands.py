@@ -39,7 +39,8 @@ def files(effort: Effort) -> Iterator[Row]:
 
 
 def flat(effort: Effort) -> Iterator[Row]:
-    few, many = effort.size(2_000_000, 1000), effort.size(10_000_000, 5000)
+    few = effort.size(2_000_000, 1000)
+    many = effort.size(10_000_000, 5000)
     with TemporaryDirectory() as folder:
         paths = _csv(folder, few, 8), _csv(folder, many, 8)
         for command, output in OUTPUTS.items():
@@ -50,8 +51,10 @@ def flat(effort: Effort) -> Iterator[Row]:
 
 def startup(effort: Effort) -> Iterator[Row]:
     with TemporaryDirectory() as folder:
-        small, cache = ["score", _csv(folder, 1000, 8)], {"NUMBA_CACHE_DIR": f"{folder}/compiled"}
-        cache = {} if effort.smoke else cache
+        small = ["score", _csv(folder, 1000, 8)]
+        cache = {"NUMBA_CACHE_DIR": f"{folder}/compiled"}
+        if effort.smoke:
+            cache = {}
         yield amount("a small file, with the first-ever compilation", _run(folder, *small, **cache).seconds, "s", 20)
         for work, arguments, limit in ("a small file", small, 1.5), ("`--help`", ["--help"], 0.3):
             seconds = median(_run(folder, *arguments, **cache).seconds for _ in range(effort.size(5, 1)))
@@ -59,7 +62,8 @@ def startup(effort: Effort) -> Iterator[Row]:
 
 
 def _csv(folder: str, rows: int, width: int) -> Path:
-    path, block = Path(folder, f"{rows}x{width}.csv"), min(rows, 250_000)
+    path = Path(folder, f"{rows}x{width}.csv")
+    block = min(rows, 250_000)
     header, lines = pl.DataFrame(stream(block, width), names(width)).write_csv(float_precision=3).split("\n", 1)
     with path.open("w") as file:
         file.writelines([header, "\n", *[lines] * (rows // block)])
@@ -86,10 +90,11 @@ def _river_over(path: Path) -> Contender:
     """Its steady rate, without start-up or output: the whole file would take minutes."""
     from river.stream import iter_csv
 
-    model, done = peers.half_space_trees(), 0
+    model = peers.half_space_trees()
+    done = 0
     while True:
         for record, _ in iter_csv(path, converters=dict.fromkeys(names(32), float)):
             model(record)
             done += 1
-            if done > 300:
+            if done > peers.WARMUP_RECORDS:
                 yield 1

@@ -11,17 +11,20 @@ from mahalo.config import Config
 from mahalo.pipeline import Outcome, Pipeline
 from mahalo.records.batch import Batch, Names
 
-WIDTH, YOUTH, LIFE = 10, 5_000, 100_000
-SHIFT, DEADLINE = 6, 10
+WIDTH = 10
+YOUNG_RECORDS = 5_000
+MATURE_RECORDS = 100_000
+SHIFT = 6
+DEADLINE = 10
 
-Stream = Callable[[np.random.Generator, tuple[int, int]], Floats]
+Distribution = Callable[[np.random.Generator, tuple[int, int]], Floats]
 
 
-def autoregressive(memory: float) -> Stream:
+def autoregressive(memory: float) -> Distribution:
     return lambda rng, shape: lfilter([1], [1, -memory], rng.standard_normal(shape), axis=0)
 
 
-STREAMS: dict[str, Stream] = {
+STREAMS: dict[str, Distribution] = {
     "Gaussian": lambda rng, shape: rng.standard_normal(shape),
     "AR(1), 0.5": autoregressive(0.5),
     "AR(1), 0.95": autoregressive(0.95),
@@ -35,31 +38,37 @@ STREAMS: dict[str, Stream] = {
 
 def run(values: Floats, config: Config | None = None) -> Outcome:
     """One key, from its first record on."""
-    rows, features = np.arange(len(values)), tuple(f"f{column}" for column in range(values.shape[1]))
+    rows = np.arange(len(values))
+    features = tuple(f"f{column}" for column in range(values.shape[1]))
     batch = Batch(features, np.ascontiguousarray(values), Names.same("key", len(rows)), 10.0 * rows, rows)
     return Pipeline(config or Config(), "clean").process(batch)
 
 
-def clean_keys(stream: Stream, records: int, seed: int) -> Iterator[Outcome]:
-    for key in range(max(records // LIFE, 1)):
-        yield run(stream(np.random.default_rng([seed, key]), (YOUTH + LIFE, WIDTH)))
+def clean_keys(stream: Distribution, records: int, seed: int) -> Iterator[Outcome]:
+    for key in range(max(records // MATURE_RECORDS, 1)):
+        yield run(stream(np.random.default_rng([seed, key]), (YOUNG_RECORDS + MATURE_RECORDS, WIDTH)))
 
 
 def false_incidents(name: str, records: int, seed: int) -> str:
-    keys = alarms = young = mature = 0
+    keys = 0
+    alarms = 0
+    young = 0
+    mature = 0
     for outcome in clean_keys(STREAMS[name], records, seed):
         opened = np.array([incident.last_offset for incident in outcome.incidents if incident.event == "opened"])
-        keys, alarms = keys + 1, alarms + outcome.result.alarm[YOUTH:].sum()
-        young, mature = young + (opened < YOUTH).sum(), mature + (opened >= YOUTH).sum()
-    return f"| {name} | {keys * LIFE:,} | {alarms:,} | {mature} | {young} in {keys * YOUTH:,} |"
+        keys += 1
+        alarms += outcome.result.alarm[YOUNG_RECORDS:].sum()
+        young += (opened < YOUNG_RECORDS).sum()
+        mature += (opened >= YOUNG_RECORDS).sum()
+    return f"| {name} | {keys * MATURE_RECORDS:,} | {alarms:,} | {mature} | {young} in {keys * YOUNG_RECORDS:,} |"
 
 
 def delay(seed: int, trial: int) -> float:
     """The shifted records that it takes to open an incident."""
-    values = np.random.default_rng([seed, trial, 1]).standard_normal((YOUTH + 10 * DEADLINE, WIDTH))
-    values[YOUTH:, trial % WIDTH] += SHIFT
+    values = np.random.default_rng([seed, trial, 1]).standard_normal((YOUNG_RECORDS + 10 * DEADLINE, WIDTH))
+    values[YOUNG_RECORDS:, trial % WIDTH] += SHIFT
     opened = (incident.last_offset for incident in run(values).incidents if incident.event == "opened")
-    return next((row - YOUTH + 1 for row in opened if row >= YOUTH), np.inf)
+    return next((row - YOUNG_RECORDS + 1 for row in opened if row >= YOUNG_RECORDS), np.inf)
 
 
 def main() -> None:
@@ -68,7 +77,7 @@ def main() -> None:
     parser.add_argument("--shifts", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
-    print(f"| stream | mature records | alarms | incidents | incidents in keys' first {YOUTH:,} records |")
+    print(f"| stream | mature records | alarms | incidents | incidents in keys' first {YOUNG_RECORDS:,} records |")
     print("|---|--:|--:|--:|--:|")
     for name in STREAMS:
         print(false_incidents(name, options.records, options.seed), flush=True)

@@ -14,13 +14,15 @@ from mahalo import Detector
 from mahalo.arrays import Floats
 
 BATCH = 8192
+PEER_RECORDS = 4096  # The peers are slow, so they loop over this many.
+JOINING_STEPS = 256
 RIVER_KEYS = 50  # A model takes 1.3 MB and a window to warm up. Fewer keys only help River, through the cache.
 
 
 def classic(effort: Effort) -> Iterator[Row]:
     for width in (8, 32) if effort.smoke else (8, 32, 128, 512):
         X = _data(effort, width, memory=0)
-        loop = _one_by_one([peers.numpy_loop(width)], X[:4096])
+        loop = _one_by_one([peers.numpy_loop(width)], X[:PEER_RECORDS])
         ours, limit, looped = race(effort, _batches(X, preset="classic"), _bare_blas(X), loop)
         yield versus(f"{width} features", ours, "bare BLAS", limit, 0.5)
         yield versus(f"{width} features", ours, "NumPy loop", looped, 20 if width == 32 else None)
@@ -31,7 +33,7 @@ def defaults(effort: Effort) -> Iterator[Row]:
     for width, memory, target in cases[: effort.size(4, 2)]:
         X = _data(effort, width, memory)
         trees = _one_by_one([peers.half_space_trees()], _dicts(X))
-        forest = _one_by_one([peers.random_cut_forest(width)], X[:4096].tolist())
+        forest = _one_by_one([peers.random_cut_forest(width)], X[:PEER_RECORDS].tolist())
         ours, *others = race(effort, _batches(X), trees, forest)
         work = f"{width} features, {'autocorrelated' if memory else 'independent'}"
         for peer, rate in zip(("River", "Random Cut Forest"), others, strict=True):
@@ -39,9 +41,11 @@ def defaults(effort: Effort) -> Iterator[Row]:
 
 
 def fleet(effort: Effort) -> Iterator[Row]:
-    size, X = effort.size(5000, 10), _data(effort, 32)
+    size = effort.size(5000, 10)
+    X = _data(effort, 32)
     next(_interleaved(X, 1))  # Load the compiled code before memory is measured.
-    ours, before = _interleaved(X, size), psutil.Process().memory_info().rss
+    ours = _interleaved(X, size)
+    before = psutil.Process().memory_info().rss
     next(ours)
     kilobytes = (psutil.Process().memory_info().rss - before) / size / 1024
     trees = _one_by_one([peers.half_space_trees() for _ in range(effort.size(RIVER_KEYS, 2))], _dicts(X))
@@ -60,7 +64,8 @@ def river(effort: Effort) -> Iterator[Row]:
 
 
 def cliffs(effort: Effort) -> Iterator[Row]:
-    X, rng = _data(effort, 32), np.random.default_rng(0)
+    X = _data(effort, 32)
+    rng = np.random.default_rng(0)
     holed = np.where(rng.random(X.shape) < 0.1, np.nan, X)
     stormy = X + (rng.random((len(X), 1)) < 0.9) * rng.standard_cauchy(X.shape) * 10 * X.std(axis=0)
     cases = {
@@ -79,7 +84,9 @@ def cliffs(effort: Effort) -> Iterator[Row]:
 
 
 def keys(effort: Effort) -> Iterator[Row]:
-    X, many, few = _data(effort, 8, memory=0), effort.size(50_000, 20), effort.size(500, 2)
+    X = _data(effort, 8, memory=0)
+    many = effort.size(50_000, 20)
+    few = effort.size(500, 2)
     rate, other = race(effort, _interleaved(X, many, age=250), _interleaved(X, few, age=250))
     yield versus(f"{many:,} keys of 8 independent features", rate, f"{few:,} keys", other)
 
@@ -88,7 +95,7 @@ def _data(effort: Effort, width: int, memory: float = 0.9) -> Floats:
     return stream(effort.size(16 * BATCH if width <= 128 else 4 * BATCH, 1024), width, memory)
 
 
-def _dicts(X: Floats, limit: int = 4096) -> list[dict[str, float]]:
+def _dicts(X: Floats, limit: int = PEER_RECORDS) -> list[dict[str, float]]:
     fields = names(X.shape[1])
     return [dict(zip(fields, row, strict=True)) for row in X[:limit].tolist()]
 
@@ -103,21 +110,24 @@ def _batches(X: Floats, history: Floats | None = None, **settings) -> Contender:
 
 
 def _interleaved(X: Floats, size: int, age: int = 500) -> Contender:
-    """One record of each key a step. Keys join over 256 steps, which spreads their refreshes as in a real fleet."""
-    detector, labels = Detector(), hosts(size)
+    """One record of each key a step. Keys join gradually, which spreads their refreshes as in a real fleet."""
+    detector = Detector()
+    labels = hosts(size)
     looped = np.concatenate([X, X[:size]])
     for step in count():
-        joined, start = min(size, 1 + size * step // 256), step % len(X)
+        joined = min(size, 1 + size * step // JOINING_STEPS)
+        start = step % len(X)
         result = detector.process(looped[start : start + joined], keys=labels[:joined])
-        if step == 256 + age:
+        if step == JOINING_STEPS + age:
             assert (result.status == "ok").mean() > 0.9, "keys are still warming, so scoring would not be timed"
-        if step >= 256 + age:
+        if step >= JOINING_STEPS + age:
             yield len(result)
 
 
-def _one_by_one(models: list[Callable], records: Sequence, warm: int = 300) -> Contender:
+def _one_by_one(models: list[Callable], records: Sequence, warm: int = peers.WARMUP_RECORDS) -> Contender:
     """The models take turns, as the keys of a fleet do."""
-    turns, size = zip(cycle(models), cycle(records)), warm * len(models)
+    turns = zip(cycle(models), cycle(records))
+    size = warm * len(models)
     while True:
         for model, record in islice(turns, size):
             model(record)
@@ -127,9 +137,11 @@ def _one_by_one(models: list[Callable], records: Sequence, warm: int = 300) -> C
 
 def _bare_blas(X: Floats) -> Contender:
     """The least that scoring and learning can cost: per block, a `trmm`, a `syrk`, and a factor with its inverse."""
-    width, mean = X.shape[1], X.mean(axis=0)
+    width = X.shape[1]
+    mean = X.mean(axis=0)
     block = max(256, 4 * width)
-    scatter, whitening = np.eye(width, order="F"), np.eye(width, order="F")
+    scatter = np.eye(width, order="F")
+    whitening = np.eye(width, order="F")
     for start in cycle(range(0, len(X), block)):
         centred = (X[start : start + block] - mean).T
         scatter = blas.dsyrk(1.0, centred, 0.99, scatter, lower=True, overwrite_c=True)

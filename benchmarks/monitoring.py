@@ -19,9 +19,11 @@ FEATURES = ("a", "b", "c", "d")
 
 
 def scrape(effort: Effort) -> Iterator[Row]:
-    keys, random = [f"host-{n}" for n in range(effort.size(50_000, BATCH))], np.random.default_rng(0)
+    keys = [f"host-{n}" for n in range(effort.size(50_000, BATCH))]
+    random = np.random.default_rng(0)
     config = Config(model={"warmup": 40}, http={"port": 0, "pinned_keys": keys[:100]})
-    monitor, pipeline = Monitor(config), Pipeline(config, "hosts[0]")
+    monitor = Monitor(config)
+    pipeline = Pipeline(config, "hosts[0]")
 
     def poll(first: int, shift: float) -> Outcome:
         values = random.standard_normal((BATCH, len(FEATURES))) + shift
@@ -34,7 +36,8 @@ def scrape(effort: Effort) -> Iterator[Row]:
     with serve(monitor) as url:
         for state, rounds, shift in (("calm", 60, 0), ("all with an incident", 10, 30)):
             for first in [*range(0, len(keys), BATCH)] * rounds:
-                monitor(outcome := poll(first, shift))
+                outcome = poll(first, shift)
+                monitor(outcome)
             work = f"{len(keys):,} keys, {state}"
             yield amount(f"{work}: the report made each second", _milliseconds(report), "ms")
             series = sum(line.startswith(b"mahalo_") for line in urlopen(f"{url}metrics"))

@@ -4,6 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+WARMUP_RECORDS = 300  # Past the first window of HalfSpaceTrees, in which it does not score.
+
 
 def score_then_learn(model) -> Callable[[dict], float]:
     def step(record):
@@ -36,7 +38,10 @@ def random_cut_forest(width: int) -> Callable[[list], float]:
 
 def numpy_loop(width: int) -> Callable[[np.ndarray], float]:
     """Textbook Mahalanobis distance with forgetting, and a new inverse every 100 records."""
-    mean, covariance, precision, count = np.zeros(width), np.zeros((width, width)), np.eye(width), 0
+    mean = np.zeros(width)
+    covariance = np.zeros((width, width))
+    precision = np.eye(width)
+    count = 0
 
     def step(record):
         nonlocal mean, covariance, precision, count

@@ -22,7 +22,8 @@ FIRST_ROWS = 100
 
 
 def rows(history: pl.DataFrame, healthy: pl.DataFrame, runs: dict[str, pl.DataFrame]) -> None:
-    X, faults = history.drop("fault"), history["fault"].to_numpy()
+    X = history.drop("fault")
+    faults = history["fault"].to_numpy()
     metrics = {
         "raw Euclidean": Metric(np.zeros(X.width), np.eye(X.width), tuple(X.columns)),
         "standardised by healthy rows": Metric.fit(healthy, "diagonal"),
@@ -45,9 +46,11 @@ def judge(metrics: dict[str, Metric], X: pl.DataFrame, faults: np.ndarray, runs:
 def with_context(history: pl.DataFrame, runs: dict[str, pl.DataFrame]) -> None:
     """The same, with each row described by the mean and spread of the ten rows up to it."""
     features = pl.col(history.drop("fault").columns)
-    mean, spread = features.rolling_mean(10, min_samples=1), features.rolling_std(10, min_samples=1, ddof=0)
+    mean = features.rolling_mean(10, min_samples=1)
+    spread = features.rolling_std(10, min_samples=1, ddof=0)
     context = [mean, spread.name.suffix(" spread")]
-    X, faults = history.select(part.over("fault") for part in context), history["fault"].to_numpy()
+    X = history.select(part.over("fault") for part in context)
+    faults = history["fault"].to_numpy()
     late = {fault: run.with_columns(context) for fault, run in runs.items()}
     judge({"nca, on ten rows' context": Metric.learn(X, faults)}, X, faults, late)
 
@@ -55,7 +58,8 @@ def with_context(history: pl.DataFrame, runs: dict[str, pl.DataFrame]) -> None:
 def incidents(history: Path, healthy: pl.DataFrame, runs: dict[str, pl.DataFrame]) -> None:
     config = Config()
     with TemporaryDirectory() as folder:
-        healthy.write_parquet(baseline := Path(folder, "healthy.parquet"))
+        baseline = Path(folder, "healthy.parquet")
+        healthy.write_parquet(baseline)
         examples = [Example(span.case(), Label(text=span.text)) for span in spans(config, history, "fault", baseline)]
     print(f"\nWhat the alert says after a fault's first {FIRST_ROWS} rows, and what it says if that label is unknown")
     answers = {}
@@ -66,10 +70,16 @@ def incidents(history: Path, healthy: pl.DataFrame, runs: dict[str, pl.DataFrame
         for known in (examples, [example for example in examples if example.label.text != fault]):
             outcome = Pipeline(config, fault, library=Library(index=LabelIndex(known))).process(batch)
             during = [incident for incident in outcome.incidents if incident.last_offset >= onset]
-            said.append(next((match.label for match in during[-1].similar), "nothing") if during else "no incident")
+            if not during:
+                said.append("no incident")
+            elif not during[-1].similar:
+                said.append("nothing")
+            else:
+                said.append(during[-1].similar[0].label)
         answers[fault] = said[0]
         print(f"{fault}  {said[0]:22}{said[1]}")
-    plain, mirrored = (sum(said == fault + end for fault, said in answers.items()) for end in ("", " (reversed)"))
+    plain = sum(said == fault for fault, said in answers.items())
+    mirrored = sum(said == f"{fault} (reversed)" for fault, said in answers.items())
     print(f"named rightly: {plain + mirrored} of {len(runs)}, {mirrored} of them as reversed")
 
 
@@ -77,7 +87,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     folder = parser.parse_args().folder
-    history = pl.read_parquet(path := folder / "tep-history.parquet")
+    path = folder / "tep-history.parquet"
+    history = pl.read_parquet(path)
     runs = {name: pl.read_parquet(folder / "tep" / f"{name}.parquet") for name in history["fault"].unique().sort()}
     healthy = (
         pl.read_parquet(folder / "tep" / "fault-00.parquet").filter("warmup").select(history.drop("fault").columns)

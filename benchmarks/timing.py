@@ -40,13 +40,17 @@ def race(effort: Effort, *contenders: Contender, seconds: float = 0.3) -> list[f
     with on_cores(CORES[-1:]):
         for contender in contenders:
             next(contender)
-        seconds = 0.01 if effort.smoke else seconds
-        rounds = [[_rate(contender, seconds) for contender in contenders] for _ in range(effort.size(5, 1))]
+        if effort.smoke:
+            seconds = 0.01
+        rounds = []
+        for _ in range(effort.size(5, 1)):
+            rounds.append([_rate(contender, seconds) for contender in contenders])
     return [median(rates) for rates in zip(*rounds, strict=True)]
 
 
 def _rate(contender: Contender, seconds: float) -> float:
-    began, records = time.perf_counter(), 0
+    began = time.perf_counter()
+    records = 0
     while (elapsed := time.perf_counter() - began) < seconds:
         records += next(contender)
     return records / elapsed
@@ -64,12 +68,16 @@ class Row(NamedTuple):
 def versus(work: str, rate: float, against: str, other: float, at_least: float | None = None) -> Row:
     ratio = rate / other
     target = "" if at_least is None else _verdict(f"{at_least:g}x", ratio >= at_least)
-    return Row(work, f"{rate:,.0f}/s", against, f"{other:,.0f}/s", f"{ratio:,.{2 if ratio < 10 else 0}f}x", target)
+    return Row(work, f"{rate:,.0f}/s", against, f"{other:,.0f}/s", f"{_rounded(ratio)}x", target)
 
 
 def amount(work: str, value: float, unit: str, at_most: float | None = None) -> Row:
     target = "" if at_most is None else _verdict(f"{at_most:g} {unit}", value <= at_most)
-    return Row(work, f"{value:,.{2 if value < 10 else 0}f} {unit}", target=target)
+    return Row(work, f"{_rounded(value)} {unit}", target=target)
+
+
+def _rounded(value: float) -> str:
+    return f"{value:,.2f}" if value < 10 else f"{value:,.0f}"
 
 
 def _verdict(target: str, met: bool) -> str:

@@ -22,7 +22,8 @@ def query(expression, legend=""):
 
 
 def rate(counter, by=""):
-    return f"sum{f' by ({by}) ' if by else ''}(rate({counter}[$__rate_interval]))"
+    grouping = f" by ({by}) " if by else ""
+    return f"sum{grouping}(rate({counter}[$__rate_interval]))"
 
 
 def quantiles(histogram, **named):
@@ -35,7 +36,9 @@ def panel(kind, title, description, queries, span):
 
 
 def figure(title, description, expression, above_zero=None):
-    steps = [models.Threshold(None, "text"), *([models.Threshold(1, above_zero)] if above_zero else [])]
+    steps = [models.Threshold(None, "text")]
+    if above_zero:
+        steps.append(models.Threshold(1, above_zero))
     return (
         panel(stat, title, description, [query(expression).instant()], span=4)
         .height(4)

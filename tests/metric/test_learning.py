@@ -65,7 +65,7 @@ def test_descent_improves_on_its_start(method):
     rng, labels = np.random.default_rng(0), np.arange(600) % 3
     X = rng.normal(size=(600, 12)) * np.r_[0.2, np.ones(11)] + np.outer(labels, np.eye(12)[0])
     train, test = (X[:120], labels[:120]), (X[120:], labels[120:])
-    factor = learning.descend(np.eye(12), *train, np.arange(120), method, learning.LONG, rng)
+    factor = learning.descend(np.eye(12), *train, np.arange(120), method, learning.HIGH_RATE, rng)
     before, after = accuracy(np.asarray, train, test), accuracy(lambda Z: Z @ factor.T, train, test)
     assert after > before + 0.1
 

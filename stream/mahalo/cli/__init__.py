@@ -14,6 +14,12 @@ import click
 from mahalo.errors import ServiceError, UserError
 from mahalo.escaping import escape_controls
 
+_EXIT_FAILURE = 1
+_EXIT_USAGE = 2
+# A shell reports 128 plus the signal's number: SIGINT is 2 and SIGPIPE is 13.
+_EXIT_INTERRUPTED = 130
+_EXIT_BROKEN_PIPE = 141
+_ALLOCATIONS_PER_COLLECTION = 50_000
 _BLAS_THREADS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 
 
@@ -24,14 +30,14 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except KeyboardInterrupt:
-            ctx.exit(130)
+            ctx.exit(_EXIT_INTERRUPTED)
         except BrokenPipeError:
             # The reader has seen enough. Python flushes once more on exit, which must not fail again.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            ctx.exit(141)
+            ctx.exit(_EXIT_BROKEN_PIPE)
         except (UserError, ServiceError, OSError) as error:
             click.echo(f"Error: {_printable(str(error))}", err=True)
-            ctx.exit(2 if isinstance(error, UserError) else 1)
+            ctx.exit(_EXIT_USAGE if isinstance(error, UserError) else _EXIT_FAILURE)
 
 
 class _LogFormat(logging.Formatter):
@@ -53,7 +59,7 @@ def main(verbose: bool) -> None:
     if not any(name in os.environ for name in _BLAS_THREADS):
         os.environ.update(dict.fromkeys(_BLAS_THREADS, "1"))
     # Imports and batches make many objects and few cycles. Collecting often, and again on exit, only takes time.
-    gc.set_threshold(50_000)
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     atexit.register(gc.freeze)
     handler = logging.StreamHandler()
     handler.setFormatter(_LogFormat("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%d %H:%M:%S"))

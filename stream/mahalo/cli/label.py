@@ -14,7 +14,9 @@ if TYPE_CHECKING:
     from mahalo.incidents.similar import Example, Label
     from mahalo.state.labels import LabelStore
 
-MAX_TEXT = 200
+MAX_TEXT = 200  # A label is quoted in every alert that matches it.
+_LISTED_TERMS = 3
+_UNPRINTABLE = ("Cc", "Cs")  # Unicode's categories of control characters and lone surrogates.
 
 _file = click.Path(exists=True, dir_okay=False, path_type=Path)
 _state = click.option(
@@ -54,7 +56,9 @@ def label(
     from mahalo.incidents.similar import Example
 
     naming = bool(text or normal)
-    if sum(map(bool, (incident, show, history))) != 1 or (naming == remove if incident else remove):
+    one_subject = sum(map(bool, (incident, show, history))) == 1
+    one_action = (naming != remove) if incident else not remove
+    if not one_subject or not one_action:
         raise click.UsageError("give INCIDENT with TEXT, --normal or --remove; or --list; or --from FILE")
     store = _open(config, state, create=bool(history))
     if show:
@@ -91,13 +95,17 @@ def learn(config: "Config", reset: bool, state: Path | None) -> None:
         click.echo("The plain metric is in use.")
         return
     examples = [example for _, example in sorted(store.library.index.examples.items())]
-    trial = weighting.trial(examples, config.labels.min_similarity)
+    validation = weighting.cross_validate(examples, config.labels.min_similarity)
     click.echo(f"Of {len(examples)} held-out incidents:  named rightly  not taken for another label")
-    for name, answers in zip(trial._fields, trial, strict=True):
-        click.echo(f"  {name + ' metric':22}{sum(answers[::2]):>16}{sum(answers[1::2]):>29}")
-    if trial.better:
+    for name, answers in (("plain metric", validation.plain), ("learned metric", validation.learned)):
+        named_rightly = sum(answer.named_rightly for answer in answers)
+        not_mistaken = sum(answer.not_mistaken for answer in answers)
+        click.echo(f"  {name:22}{named_rightly:>16}{not_mistaken:>29}")
+    if validation.better:
         store.write({"weights": weighting.learn(examples)})
-    click.echo("Adopted the learned metric." if trial.better else "It is not clearly better, so nothing was changed.")
+        click.echo("Adopted the learned metric.")
+    else:
+        click.echo("It is not clearly better, so nothing was changed.")
 
 
 def _open(config: "Config", state: Path | None, create: bool) -> "LabelStore":
@@ -124,7 +132,8 @@ def _import(config: "Config", path: Path, column: str, baseline: Path | None, no
     unscored = 0
     unseen = 0
     for span in spans(config, path, column, baseline):
-        if (case := span.case()).signature.terms:
+        case = span.case()
+        if case.signature.terms:
             examples.append(Example(case, _label(span.text, normal)))
         elif span.scored:
             unseen += 1
@@ -144,15 +153,19 @@ def _label(text: str, normal: bool) -> "Label":
     from mahalo.incidents.similar import Label
 
     text = " ".join(text.split())
-    if not 0 < len(text) <= MAX_TEXT or any(category(character) in ("Cc", "Cs") for character in text):
+    if not 0 < len(text) <= MAX_TEXT or any(category(character) in _UNPRINTABLE for character in text):
         raise UserError(f"a label is 1 to {MAX_TEXT} printable characters, which {text[:40]!r} is not")
     return Label(text=text, normal=normal)
 
 
 def _list(examples: list["Example"]) -> None:
     for case, known in examples:
-        about = [repr(case.key)] * bool(case.key) + [f"{case.alarms} alarms"] + ["normal"] * known.normal
-        leading = ", ".join(map(repr, list(case.signature.terms)[:3]))
+        about = [f"{case.alarms} alarms"]
+        if case.key:
+            about.insert(0, repr(case.key))
+        if known.normal:
+            about.append("normal")
+        leading = ", ".join(map(repr, list(case.signature.terms)[:_LISTED_TERMS]))
         click.echo(f"{case.id}  {known.text!r} ({', '.join(about)}): {leading}")
     if not examples:
         click.echo("No incident is labelled.")

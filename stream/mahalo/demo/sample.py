@@ -23,6 +23,6 @@ def write_sample(path: Path) -> int:
         "fault": [name or None for name in simulation.faults],
     }
     table = pl.DataFrame(columns).drop_nans()
-    with replacing(path) as temporary:
-        table.write_csv(temporary, datetime_format="%Y-%m-%dT%H:%M:%SZ")
+    with replacing(path) as draft:
+        table.write_csv(draft, datetime_format="%Y-%m-%dT%H:%M:%SZ")
     return len(table)

@@ -7,7 +7,7 @@ import numpy as np
 from mahalo.arrays import Floats
 from mahalo.records.batch import Batch, Names
 
-HOSTS = [f"{role}-{n:02}" for role, size in (("web", 18), ("api", 14)) for n in range(1, size + 1)]
+HOSTS = [f"web-{number:02}" for number in range(1, 19)] + [f"api-{number:02}" for number in range(1, 15)]
 LATECOMERS = 2
 """The last hosts join late, so that there is a warm-up to watch."""
 
@@ -23,6 +23,9 @@ FEATURES = {
     "http.latency_ms": (45, 0.07, 0.05),
 }
 LOAD_MEMORY = 0.8
+"""The correlation of a host's load from one step to the next."""
+HOST_FACTORS = (0.8, 1.2)
+"""Hosts differ: each typical value is scaled by a factor from this range."""
 
 
 class Fault(NamedTuple):
@@ -46,6 +49,8 @@ SCRIPT = {10: SPIN, 70: LEAK, 130: DISK, 180: SPIN, 240: RELEASE, 292: DISK}
 CALM = 6 * CYCLE
 """The first steps have none."""
 HISTORY = CALM + CYCLE
+LATECOMERS_JOIN = HISTORY - 20
+"""Just before the history ends and the live part begins."""
 
 
 class Simulation:
@@ -58,12 +63,14 @@ class Simulation:
         self._interval = interval
         self._steps = 0
         self._records = 0
-        self._struck = 0
+        self._faults_begun = 0
         self._random = np.random.default_rng(0)
-        typical, self._coupling, self._noise = np.array(list(FEATURES.values())).T
-        self._typical = typical * self._random.uniform(0.8, 1.2, (len(HOSTS), len(FEATURES)))
+        typical, coupling, noise = np.array(list(FEATURES.values())).T
+        self._coupling = coupling
+        self._noise = noise
+        self._typical = typical * self._random.uniform(*HOST_FACTORS, (len(HOSTS), len(FEATURES)))
         self._load = self._random.standard_normal(len(HOSTS))
-        self._victims = self._random.permutation(len(HOSTS) - LATECOMERS).tolist()
+        self._fault_order = self._random.permutation(len(HOSTS) - LATECOMERS).tolist()
         self._latest: dict[int, tuple[int, Fault]] = {}
 
     @property
@@ -74,7 +81,11 @@ class Simulation:
     def advance(self, steps: int = 1) -> Batch:
         """The records of the next steps."""
         self.faults = []
-        times, rows = zip(*((self.time, self._step()) for _ in range(steps)), strict=True)
+        times = []
+        rows = []
+        for _ in range(steps):
+            times.append(self.time)
+            rows.append(self._step())
         sizes = [len(values) for values in rows]
         first = self._records
         self._records += sum(sizes)
@@ -84,15 +95,20 @@ class Simulation:
     def fault_of(self, host: str, time: float) -> Fault | None:
         """The host's latest fault, if it had it at that time."""
         onset, fault = self._latest.get(HOSTS.index(host), (0, None))
-        return fault if fault and 0 <= round((time - self._start) / self._interval) - onset < fault.steps else None
+        step = round((time - self._start) / self._interval)
+        if fault and onset <= step < onset + fault.steps:
+            return fault
+        return None
 
     def _step(self) -> Floats:
         step = self._steps
-        self._steps = self._steps + 1
+        self._steps += 1
         if step >= CALM and step % CYCLE in SCRIPT:
-            self._latest[self._victims[self._struck % len(self._victims)]] = step, SCRIPT[step % CYCLE]
-            self._struck += 1
-        self._load = LOAD_MEMORY * self._load + np.sqrt(1 - LOAD_MEMORY**2) * self._random.standard_normal(len(HOSTS))
+            host = self._fault_order[self._faults_begun % len(self._fault_order)]
+            self._latest[host] = (step, SCRIPT[step % CYCLE])
+            self._faults_begun += 1
+        innovation = np.sqrt(1 - LOAD_MEMORY**2) * self._random.standard_normal(len(HOSTS))  # Keeps the variance at 1.
+        self._load = LOAD_MEMORY * self._load + innovation
         change = self._noise * self._random.standard_normal(self._typical.shape)
         faults = [""] * len(HOSTS)
         for host, (onset, fault) in self._latest.items():
@@ -104,6 +120,8 @@ class Simulation:
         values: Floats = (self._typical * np.exp(np.outer(self._load, self._coupling) + change)).round(3)
         if step % CYCLE == CYCLE - 1:
             values[0] = np.nan  # An agent now and then sends an empty record.
-        present = len(HOSTS) - LATECOMERS * (step < HISTORY - 20)
+        present = len(HOSTS)
+        if step < LATECOMERS_JOIN:
+            present -= LATECOMERS
         self.faults += faults[:present]
         return values[:present]

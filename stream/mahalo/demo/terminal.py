@@ -27,8 +27,11 @@ class Terminal:
                 self._shown.remove(incident.id)
                 click.secho(f"\n{headline(incident, self._config)}", fg="green")
         if (outcome.batch.times >= self._live_from).any():
-            for incident in self._open.values():
-                if incident.source == outcome.source and incident.id not in self._shown:
-                    self._shown.add(incident.id)
-                    first, _, rest = render(incident, self._config).partition("\n")
-                    click.echo(f"\n{click.style(first, fg='red', bold=True)}\n{rest}")
+            self._show_open(outcome.source)
+
+    def _show_open(self, source: str) -> None:
+        for incident in self._open.values():
+            if incident.source == source and incident.id not in self._shown:
+                self._shown.add(incident.id)
+                first, _, rest = render(incident, self._config).partition("\n")
+                click.echo(f"\n{click.style(first, fg='red', bold=True)}\n{rest}")

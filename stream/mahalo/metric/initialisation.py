@@ -11,6 +11,10 @@ from mahalo.model import whitening
 ROWS_PER_FEATURE = 4
 """From this many, a label has a covariance of its own."""
 LEAST_SHARE = 0.05
+"""No axis starts at zero, where its gradient would be zero too."""
+_MEAN_REMOVED = 0.99  # A trace of the means stays, or a feature that only the label moves would have no scale.
+_MEAN_ITERATIONS = 4  # Of the fixed point that gives a geometric mean of matrices. A start needs no more.
+_LEAST_EIGENVALUE = 0.02  # Or a direction in which one label is constant would rule the mean of the logarithms.
 
 
 def whiten(rows: Floats, labels: Ints, settings: ModelSettings, diagonal: bool) -> tuple[Floats, Floats]:
@@ -21,34 +25,39 @@ def whiten(rows: Floats, labels: Ints, settings: ModelSettings, diagonal: bool) 
     """
     varies = np.ptp(rows, axis=0) > 0
     rows = (rows - rows.mean(axis=0)) * varies
-    classes = np.split(np.argsort(labels), np.cumsum(np.unique(labels, return_counts=True)[1])[:-1])
+    _, sizes = np.unique(labels, return_counts=True)
+    classes = np.split(np.argsort(labels), np.cumsum(sizes)[:-1])
     means = np.empty_like(rows)
     for members in classes:
         means[members] = rows[members].mean(axis=0)
-    # A trace of the means stays, or a feature that only the label moves would have no scale.
-    within = rows - 0.99 * means
+    within = rows - _MEAN_REMOVED * means
     if diagonal:
-        return np.diag(varies / np.where(varies, within.std(axis=0), 1)), np.ones(rows.shape[1])
+        deviations = np.where(varies, within.std(axis=0), 1)
+        return np.diag(varies / deviations), np.ones(rows.shape[1])
     basis = whitening.fit(within, settings)[1] * varies
-    basis = _typical((rows - means) @ basis.T, classes) @ basis
+    basis = _whiten_geometric_mean((rows - means) @ basis.T, classes) @ basis
     points = rows @ basis.T
     variances, axes = np.linalg.eigh(points.T @ points / len(points))
     shares = np.maximum(1 - 1 / np.maximum(variances[::-1], 1), LEAST_SHARE)
     return shares[:, None] * axes.T[::-1] @ basis, shares**2
 
 
-def _typical(residuals: Floats, classes: list[Ints]) -> Floats:
+def _whiten_geometric_mean(residuals: Floats, classes: list[Ints]) -> Floats:
     """Whitens the geometric mean of the labels' covariances. Their plain mean is ruled by the wildest label."""
-    turn = np.eye(residuals.shape[1])
-    large = [residuals[members] for members in classes if len(members) >= ROWS_PER_FEATURE * len(turn)]
+    transform = np.eye(residuals.shape[1])
+    large = [residuals[members] for members in classes if len(members) >= ROWS_PER_FEATURE * len(transform)]
     if len(large) < 2:
-        return turn
-    regularisation = turn - residuals.T @ residuals / len(residuals)
-    covariances = [own.T @ own / len(own) + regularisation for own in large]
-    for _ in range(4):
-        logs = sum(_of_eigenvalues(turn @ own @ turn.T, lambda x: np.log(np.maximum(x, 0.02))) for own in covariances)
-        turn = _of_eigenvalues(np.divide(logs, len(large)), lambda x: np.exp(-x / 2)) @ turn
-    return turn
+        return transform
+    regularisation = transform - residuals.T @ residuals / len(residuals)
+    covariances = [each.T @ each / len(each) + regularisation for each in large]
+    for _ in range(_MEAN_ITERATIONS):
+        logs = sum(_log(transform @ each @ transform.T) for each in covariances)
+        transform = _of_eigenvalues(np.divide(logs, len(large)), lambda x: np.exp(-x / 2)) @ transform
+    return transform
+
+
+def _log(matrix: Floats) -> Floats:
+    return _of_eigenvalues(matrix, lambda values: np.log(np.maximum(values, _LEAST_EIGENVALUE)))
 
 
 def _of_eigenvalues(matrix: Floats, function: Callable[[Floats], Floats]) -> Floats:

@@ -1,5 +1,6 @@
 """Learns L from labels: one minibatch descent for all losses, from the identity in whitened space."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,26 +9,33 @@ from mahalo.arrays import Flags, Floats, Ints
 from mahalo.config.model import ModelSettings
 from mahalo.errors import UserError
 from mahalo.metric.euclidean import nearest, squared
+from mahalo.metric.initialisation import whiten
 from mahalo.metric.losses import LOSSES, Loss, Method
-from mahalo.metric.start import whiten
 from mahalo.model import whitening
 
 STEPS = 300
+# A step compares this many anchors with this many reference rows, so its cost does not grow with the data.
 ANCHORS = 256
 REFERENCES = 768
-SHORT = 0.002
-LONG = 0.05
-"""Strides: the length of an early step for each row of L. Long ones can reshape the start, and can overfit."""
+# The length of an early step for each row of L. A high rate can reshape the start, and can overfit.
+LOW_RATE = 0.002
+HIGH_RATE = 0.05
 CLEAR_GAIN = 0.05
-"""What long strides must add to held-out accuracy. Less is within the noise of a few groups."""
-SPREAD = 8.0
+"""What the high rate must add to held-out accuracy. Less is within the noise of a few groups."""
+START_SPREAD = 8.0
 """The mean squared distance within a label at the start. The losses' scale and margins are set against it."""
+# One less Adam's usual decay rates, and its guard against dividing by zero.
+_MOMENTUM_GAIN = 0.1
+_POWER_GAIN = 0.01
+_EPSILON = 1e-12
 FOLDS = 5
+_TEST_FOLD = 0
+_VALIDATION_FOLD = 1
 NEIGHBOURS = 5
-MAX_ASKED = 5000
+MAX_QUERIES = 5000  # Enough to know an accuracy to within a percent.
 
 
-class Report(NamedTuple):
+class Accuracy(NamedTuple):
     """The share of rows of held-out groups that their five nearest neighbours name rightly."""
 
     before: float
@@ -37,45 +45,64 @@ class Report(NamedTuple):
 
 def learn(
     rows: Floats, labels: Any, groups: Any, method: Method, rank: int | None, settings: ModelSettings, seed: int
-) -> tuple[Floats, Report]:
-    """L, learned from all rows. One fifth of the groups chooses the stride, and another is held out for the report."""
+) -> tuple[Floats, Accuracy]:
+    """L, learned from all rows. One fold of the groups chooses the learning rate, and another gives the accuracy."""
     if method not in LOSSES:
         raise UserError(f"method must be one of {', '.join(LOSSES)}, not {method!r}")
     if rank is not None and not 1 <= rank <= rows.shape[1]:
         raise UserError(f"rank must be from 1 to the number of features, {rows.shape[1]}, not {rank}")
     labels = _codes(labels, "labels", len(rows))
     groups = consecutive_groups(labels) if groups is None else _codes(groups, "groups", len(rows))
-    if labels.max() == 0 or np.unique([labels, groups], axis=1).shape[1] == labels.max() + 1:
+    label_count = labels.max() + 1
+    label_group_pairs = np.unique([labels, groups], axis=1).shape[1]
+    if label_count == 1 or label_group_pairs == label_count:
         raise UserError("learning needs at least two labels, and a label that occurs in two groups")
     centred = rows - rows.mean(axis=0)
     rng = np.random.default_rng(seed)
     fold = folds(labels, groups, rng)
 
-    def train(use: Flags, stride: float) -> Floats:
+    def train(use: Flags, learning_rate: float) -> Floats:
         basis, scatter = whiten(rows[use], labels[use], settings, diagonal=method == "diagonal")
-        start = np.eye(len(basis))[: None if method == "diagonal" else rank]
-        points = centred[use] @ basis.T * np.sqrt(SPREAD / 2 / scatter[: len(start)].sum())
-        factor = descend(start, points.astype(np.float32), labels[use], groups[use], method, stride, rng)
+        start = np.eye(len(basis))
+        if method != "diagonal":
+            start = start[:rank]
+        points = centred[use] @ basis.T * np.sqrt(START_SPREAD / 2 / scatter[: len(start)].sum())
+        factor = descend(start, points.astype(np.float32), labels[use], groups[use], method, learning_rate, rng)
         if method == "diagonal":
-            factor = factor[np.sort(np.argsort(-np.abs(factor.diagonal()) * scatter**0.5)[:rank])]
+            importance = np.abs(factor.diagonal()) * scatter**0.5
+            kept = np.argsort(-importance)[:rank]
+            factor = factor[np.sort(kept)]
         return factor @ basis
 
-    def accuracy(factor: Floats, held: int) -> float:
-        asked = np.flatnonzero(fold == held)
-        known = fold > held
-        asked = asked[:: -(-len(asked) // MAX_ASKED)]
-        named = vote(centred[asked] @ factor.T, centred[known] @ factor.T, labels[known])
-        return float(np.mean(named == labels[asked]))
+    def accuracy(factor: Floats, held_out: int) -> float:
+        """Of the rows of one fold, with the later folds as their neighbours."""
+        queries = np.flatnonzero(fold == held_out)
+        queries = queries[:: math.ceil(len(queries) / MAX_QUERIES)]
+        known = fold > held_out
+        named = vote(centred[queries] @ factor.T, centred[known] @ factor.T, labels[known])
+        return float(np.mean(named == labels[queries]))
 
-    stride = SHORT
-    if fold.max() > 1 and accuracy(train(fold > 1, LONG), 1) > accuracy(train(fold > 1, SHORT), 1) + CLEAR_GAIN:
-        stride = LONG
-    plain = whitening.fit(rows[fold > 0], settings)[1]
-    return train(fold >= 0, stride), Report(accuracy(plain, 0), accuracy(train(fold > 0, stride), 0))
+    learning_rate = LOW_RATE
+    if fold.max() > _VALIDATION_FOLD:
+        high = accuracy(train(fold > _VALIDATION_FOLD, HIGH_RATE), _VALIDATION_FOLD)
+        low = accuracy(train(fold > _VALIDATION_FOLD, LOW_RATE), _VALIDATION_FOLD)
+        if high > low + CLEAR_GAIN:
+            learning_rate = HIGH_RATE
+    learned = train(np.ones(len(rows), bool), learning_rate)
+    _, plain = whitening.fit(rows[fold > _TEST_FOLD], settings)
+    before = accuracy(plain, _TEST_FOLD)
+    after = accuracy(train(fold > _TEST_FOLD, learning_rate), _TEST_FOLD)
+    return learned, Accuracy(before, after)
 
 
 def descend(
-    factor: Floats, points: Any, labels: Ints, groups: Ints, method: Method, stride: float, rng: np.random.Generator
+    factor: Floats,
+    points: Any,
+    labels: Ints,
+    groups: Ints,
+    method: Method,
+    learning_rate: float,
+    rng: np.random.Generator,
 ) -> Floats:
     """Minibatch descent with momentum. As in Adam, steps are scaled by recent gradients, but by one number for all."""
     by_label = np.argsort(labels, kind="stable")
@@ -84,22 +111,28 @@ def descend(
     momentum = np.zeros_like(factor)
     power = 0.0
     for step in range(STEPS):
-        anchors, drawn = (rng.choice(len(points), min(size, len(points)), False) for size in (ANCHORS, REFERENCES))
+        anchors = rng.choice(len(points), min(ANCHORS, len(points)), replace=False)
+        drawn = rng.choice(len(points), min(REFERENCES, len(points)), replace=False)
         # Among many labels a random draw seldom holds an anchor's own, so each anchor brings a partner.
-        references = np.union1d(drawn, by_label[firsts[labels[anchors]] + rng.integers(counts[labels[anchors]])])
+        anchor_labels = labels[anchors]
+        partners = by_label[firsts[anchor_labels] + rng.integers(counts[anchor_labels])]
+        references = np.union1d(drawn, partners)
         alike = labels[anchors, None] == labels[references]
         same = alike & (groups[anchors, None] != groups[references])
         other = ~alike
         use = same.any(axis=1) & other.any(axis=1)
         if not use.any():
             continue
-        batch = points[anchors[use]], points[references], same[use], other[use]
-        slope = gradient(LOSSES[method], factor.astype(points.dtype), *batch)[1]
+        _, slope = gradient(
+            LOSSES[method], factor.astype(points.dtype), points[anchors[use]], points[references], same[use], other[use]
+        )
         if method == "diagonal":
             slope = np.diag(slope.diagonal())
-        momentum = 0.9 * momentum + 0.1 * slope
-        power = 0.99 * power + 0.01 * float((slope**2).sum()) / len(factor)
-        factor = factor - stride * (1 - step / STEPS) * momentum / np.sqrt(power / (1 - 0.99 ** (step + 1)) + 1e-12)
+        momentum = (1 - _MOMENTUM_GAIN) * momentum + _MOMENTUM_GAIN * slope
+        power = (1 - _POWER_GAIN) * power + _POWER_GAIN * float((slope**2).sum()) / len(factor)
+        unbiased_power = power / (1 - (1 - _POWER_GAIN) ** (step + 1))
+        step_length = learning_rate * (1 - step / STEPS)
+        factor = factor - step_length * momentum / np.sqrt(unbiased_power + _EPSILON)
     return factor
 
 
@@ -125,18 +158,28 @@ def vote(queries: Floats, points: Floats, labels: Ints) -> Ints:
 def consecutive_groups(labels: Ints) -> Ints:
     """Cut each label's rows, in order, into `FOLDS` groups."""
     counts = np.bincount(labels)
-    place = np.argsort(np.argsort(labels, kind="stable")) - (np.cumsum(counts) - counts)[labels]
-    return np.unique(labels * FOLDS + place * FOLDS // counts[labels], return_inverse=True)[1]
+    firsts = np.cumsum(counts) - counts
+    place = _ranks(np.argsort(labels, kind="stable")) - firsts[labels]
+    part = place * FOLDS // counts[labels]
+    return np.unique(labels * FOLDS + part, return_inverse=True)[1]
 
 
 def folds(labels: Ints, groups: Ints, rng: np.random.Generator) -> Ints:
     """Each row's fold: groups stay whole, and each label's are dealt out in turn."""
     _, first, group = np.unique(groups, return_index=True, return_inverse=True)
-    return np.argsort(np.lexsort((rng.random(len(first)), labels[first])))[group] % FOLDS
+    shuffled_by_label = np.lexsort((rng.random(len(first)), labels[first]))
+    return _ranks(shuffled_by_label)[group] % FOLDS
+
+
+def _ranks(order: Ints) -> Ints:
+    """Each item's place in a sorting order."""
+    return np.argsort(order)
 
 
 def _codes(column: Any, name: str, rows: int) -> Ints:
     values = np.asarray(column)
     if values.shape != (rows,):
         raise UserError(f"{name} must have one entry for each of the {rows} rows, not the shape {values.shape}")
-    return np.unique(values.astype(str) if values.dtype == object else values, return_inverse=True)[1]
+    if values.dtype == object:  # Mixed types cannot be sorted.
+        values = values.astype(str)
+    return np.unique(values, return_inverse=True)[1]

@@ -15,13 +15,15 @@ Method = Literal["nca", "triplet", "contrastive", "diagonal"]
 Loss = Callable[[Floats, Flags, Flags], tuple[float, Floats]]
 
 MARGIN = 4.0
+"""Set against `learning.START_SPREAD`, the mean squared distance within a label when learning starts."""
+_LEAST_LOG_ODDS = -40  # Keeps the odds clear of subnormal numbers, which are slow.
+_EPSILON = 1e-12  # Keeps the slope of a square root finite at zero.
 
 
 def nca(distances: Floats, same: Flags, other: Flags) -> tuple[float, Floats]:
     """The chance that a neighbour drawn with odds exp(-distance) has another label (neighbourhood components)."""
     allowed = np.where(same | other, distances, np.inf)
-    # The floor keeps the odds clear of subnormal numbers, which are slow.
-    odds = np.exp(np.maximum(allowed.min(axis=1, keepdims=True) - allowed, -40))
+    odds = np.exp(np.maximum(allowed.min(axis=1, keepdims=True) - allowed, _LEAST_LOG_ODDS))
     chance = odds / odds.sum(axis=1, keepdims=True)
     right = (chance * same).sum(axis=1, keepdims=True)
     return float(1 - right.mean()), chance * (same - right) / len(distances)
@@ -40,11 +42,12 @@ def triplet(distances: Floats, same: Flags, other: Flags) -> tuple[float, Floats
 
 def contrastive(distances: Floats, same: Flags, other: Flags) -> tuple[float, Floats]:
     """The squared distance within labels, plus the squared shortfall from a margin between them."""
-    length = np.sqrt(distances + 1e-12)
+    length = np.sqrt(distances + _EPSILON)
     shortfall = np.maximum(MARGIN - length, 0) * other
     pull = same.astype(distances.dtype) / float(same.sum())
     pairs = float(other.sum())
-    return float((pull * distances).sum() + (shortfall**2).sum() / pairs), pull - shortfall / length / pairs
+    loss = (pull * distances).sum() + (shortfall**2).sum() / pairs
+    return float(loss), pull - shortfall / length / pairs
 
 
 LOSSES: dict[Method, Loss] = {"nca": nca, "triplet": triplet, "contrastive": contrastive, "diagonal": nca}

@@ -12,12 +12,15 @@ from mahalo.arrays import Floats, Ints
 from mahalo.config.model import ModelSettings, Regularizer
 from mahalo.errors import UserError
 from mahalo.metric import learning
-from mahalo.metric.euclidean import spans, squared
+from mahalo.metric.euclidean import row_blocks, squared
 from mahalo.metric.losses import Method
 from mahalo.model import whitening
 from mahalo.model.baseline import Baseline
 
 VERSION = 1
+_CANCELLATION = 1e-5  # A squared distance below this share of |a|^2 has lost five of its digits.
+_LEAST_LENGTH = 1e-300  # A row of zeros stays zeros when it is normalised.
+_LISTED_FEATURES = 5
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -36,14 +39,15 @@ class Metric:
     """The order of an array's columns, if they have names. A data frame's columns are picked by these."""
     normalize: bool = False
     """Whether rows are scaled to unit length first."""
-    report: learning.Report | None = None
+    report: learning.Accuracy | None = None
     """What `learn` gained."""
 
     @classmethod
     def fit(cls, X: Any, regularizer: Regularizer = "auto", **settings: Any) -> Self:
         """The inverse covariance of a reference set. `settings` are `ridge`, `variance_kept` and `normalize`."""
         rows, model = _training(X, regularizer, settings)
-        return cls(*whitening.fit(rows, model), _columns(X), model.normalize)
+        mean, factor = whitening.fit(rows, model)
+        return cls(mean, factor, _columns(X), model.normalize)
 
     @classmethod
     def learn(
@@ -105,13 +109,14 @@ class Metric:
         centre = right.mean(axis=0) if len(right) else self.mean
         a = (left - centre) @ self.factor.T
         b = (right - centre) @ self.factor.T
-        for span in spans(len(a), len(b)):
+        for span in row_blocks(len(a), len(b)):
             block = squared(a[span], b)
             # Near-duplicates lose their digits in |a|^2 + |b|^2 - 2ab, so take their differences directly.
-            i, j = np.nonzero(block <= 1e-5 * _length(a[span])[:, None] ** 2)
+            i, j = np.nonzero(block <= _CANCELLATION * _length(a[span])[:, None] ** 2)
             np.sqrt(block, out=block)
-            for part in spans(len(i), len(self.mean)):
-                block[i[part], j[part]] = _length((left[span][i[part]] - right[j[part]]) @ self.factor.T)
+            for part in row_blocks(len(i), len(self.mean)):
+                differences = left[span][i[part]] - right[j[part]]
+                block[i[part], j[part]] = _length(differences @ self.factor.T)
             yield span, block
 
     def rerank(self, queries: Any, X: Any, candidates: Any) -> tuple[Floats, Ints]:
@@ -126,7 +131,7 @@ class Metric:
         table = _array(X, self.features)
         distances = np.full(found.shape, np.inf)
         i, j = np.nonzero(found >= 0)
-        for part in spans(len(i), len(self.mean)):
+        for part in row_blocks(len(i), len(self.mean)):
             differences = self.rows(table[found[i[part], j[part]]]) - points[i[part]]
             distances[i[part], j[part]] = _length(differences @ self.factor.T)
         order = np.argsort(distances, axis=1, kind="stable")
@@ -153,7 +158,7 @@ class Metric:
                 saved = dict(np.lib.npyio.NpzFile(file, allow_pickle=False))
             if saved["version"] > VERSION:
                 raise ValueError("it is from a newer Mahalo")
-            report = learning.Report(*saved["report"].tolist()) if saved["report"].size else None
+            report = learning.Accuracy(*saved["report"].tolist()) if saved["report"].size else None
             features = tuple(saved["features"].tolist())
             return cls(saved["mean"], saved["factor"], features, bool(saved["normalize"]), report)
         except (ValueError, KeyError, BadZipFile) as error:
@@ -174,7 +179,7 @@ def _columns(X: Any) -> tuple[str, ...]:
 def _array(X: Any, features: tuple[str, ...]) -> Any:
     if features and (columns := _columns(X)):
         if missing := [name for name in features if name not in columns]:
-            raise UserError(f"the rows lack the metric's features {', '.join(missing[:5])}")
+            raise UserError(f"the rows lack the metric's features {', '.join(missing[:_LISTED_FEATURES])}")
         X = X[[X.columns[columns.index(name)] for name in features]]
     return np.atleast_2d(np.asarray(X))
 
@@ -184,8 +189,11 @@ def _finite(table: Any, normalize: bool) -> Floats:
     if rows.ndim != 2 or not rows.shape[1]:
         raise UserError(f"rows must have the shape (n, d), not {rows.shape}")
     if not np.isfinite(rows).all():
-        raise UserError("row {}, column {} is missing or infinite".format(*np.argwhere(~np.isfinite(rows))[0]))
-    return rows / np.maximum(_length(rows), 1e-300)[:, None] if normalize else rows
+        row, column = np.argwhere(~np.isfinite(rows))[0]
+        raise UserError(f"row {row}, column {column} is missing or infinite")
+    if normalize:
+        return rows / np.maximum(_length(rows), _LEAST_LENGTH)[:, None]
+    return rows
 
 
 def _training(X: Any, regularizer: Regularizer, settings: dict[str, Any]) -> tuple[Floats, ModelSettings]:

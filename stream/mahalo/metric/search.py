@@ -9,7 +9,8 @@ from mahalo.errors import UserError
 from mahalo.metric.euclidean import nearest
 from mahalo.metric.metric import Metric
 
-EXACT_UP_TO = 20_000
+EXACT_UP_TO = 20_000  # An exact query reads every row, which is still quick at this size.
+# HNSW's M, efConstruction and efSearch. benchmarks/metric.py measures the recall that they give.
 LINKS = 32
 BUILD_BREADTH = 80
 SEARCH_BREADTH = 256
@@ -27,7 +28,9 @@ class Index:
     def __init__(self, metric: Metric, X: Any, exact: bool | None = None) -> None:
         self._metric = metric
         self._rows = metric.rows(X).copy()
-        self.exact = len(self._rows) <= EXACT_UP_TO if exact is None else exact
+        if exact is None:
+            exact = len(self._rows) <= EXACT_UP_TO
+        self.exact = exact
         points = metric.transform(self._rows)
         self._space: Any = points if self.exact else _graph(points)
 
@@ -36,7 +39,10 @@ class Index:
         if not 1 <= k <= len(self._rows):
             raise UserError(f"k must be from 1 to the number of rows, {len(self._rows)}, not {k}")
         points = self._metric.transform(queries)
-        found = nearest(points, self._space, k) if self.exact else self._space.search(points.astype(np.float32), k)[1]
+        if self.exact:
+            found = nearest(points, self._space, k)
+        else:
+            _, found = self._space.search(points.astype(np.float32), k)
         return self._metric.rerank(queries, self._rows, found)
 
 

@@ -10,6 +10,7 @@ from mahalo.model.result import STATUSES
 from mahalo.observe.monitor import Monitor, Totals
 from mahalo.observe.summaries import Histogram
 
+# Each explained feature takes three series, so their number is bounded.
 EXPLAINED_INCIDENTS = 20
 EXPLAINED_FEATURES = 3
 
@@ -35,7 +36,9 @@ class Collector:
         yield self._family("rejects_total", "Records that could not be used.", monitor.rejects, "reason")
         yield self._family("alarms_total", "Records whose score was above the threshold.", monitor.alarms)
         yield self._family("threshold", "The score above which a record is an alarm.", monitor.threshold)
-        yield self._family("promised_alarm_ratio", "The share of clean records that may alarm.", monitor.promised)
+        yield self._family(
+            "promised_alarm_ratio", "The share of clean records that may alarm.", monitor.promised_alarm_ratio
+        )
         yield self._histogram("distance", "Mahalanobis distance of scored records.", monitor.distance)
         yield self._histogram("score", "Score of scored records.", monitor.score)
         yield self._histogram("latency_seconds", "From a message's Kafka timestamp to its result.", monitor.latency)
@@ -56,29 +59,34 @@ class Collector:
 
     def _incidents(self, totals: Totals) -> Iterator[Metric]:
         labels = "source", "key", "kind", "severity", "muted"
-        peaks = {(it.source, it.key, it.kind, it.severity, str(it.muted).lower()): it.peak for it in totals.worst}
+        peaks = {}
+        for incident in totals.worst:
+            muted = str(incident.muted).lower()
+            peaks[incident.source, incident.key, incident.kind, incident.severity, muted] = incident.peak
         yield self._family("incidents_open", "Incidents that are open.", totals.open)
         yield self._family("incident_events_total", "Changes of incidents.", self._monitor.events, "event")
         yield self._family("incident_peak", "Peak score of the worst open ones.", peaks, *labels)
+        causes = {}
+        for incident in totals.worst[:EXPLAINED_INCIDENTS]:
+            for cause in incident.causes[:EXPLAINED_FEATURES]:
+                causes[incident.source, incident.key, cause.feature] = cause
         for name, part, text in (
             ("feature_observed", "observed", "The value of a feature behind an open incident."),
             ("feature_expected_low", "low", "The low end of its expected range."),
             ("feature_expected_high", "high", "The high end of its expected range."),
         ):
-            values = {
-                (incident.source, incident.key, cause.feature): getattr(cause, part)
-                for incident in totals.worst[:EXPLAINED_INCIDENTS]
-                for cause in incident.causes[:EXPLAINED_FEATURES]
-            }
+            values = {series: getattr(cause, part) for series, cause in causes.items()}
             yield self._family(name, text, values, "source", "key", "feature")
 
     def _service(self) -> Iterator[Metric]:
         monitor = self._monitor
-        receivers = {receiver: dict(counts) for receiver, counts in monitor.deliveries().items()}
-        pending = {receiver: counts.pop("pending", 0) for receiver, counts in receivers.items()}
-        outcomes = {
-            (receiver, outcome): count for receiver, counts in receivers.items() for outcome, count in counts.items()
-        }
+        pending = {}
+        outcomes = {}
+        for receiver, counts in monitor.deliveries().items():
+            pending[receiver] = counts.get("pending", 0)
+            for outcome, count in counts.items():
+                if outcome != "pending":
+                    outcomes[receiver, outcome] = count
         yield self._family("notifications_total", "What came of notifications.", outcomes, "receiver", "outcome")
         yield self._family("notifications_pending", "Notifications that wait for delivery.", pending, "receiver")
         yield self._family("healthy", "1 if /healthz passes.", not monitor.unhealthy())
@@ -88,9 +96,13 @@ class Collector:
         """A counter if the name says so, else a gauge. `values` is keyed by `labels`; None gives no series."""
         kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
         family = kind(f"mahalo_{name}", text, labels=["detector", *labels])
-        for where, value in values.items() if isinstance(values, Mapping) else [((), values)]:
-            if value is not None:
-                family.add_metric([self._monitor.config.name, *([where] if isinstance(where, str) else where)], value)
+        if values is None:
+            return family
+        if not isinstance(values, Mapping):
+            values = {(): values}
+        for series, value in values.items():
+            label_values = [series] if isinstance(series, str) else series
+            family.add_metric([self._monitor.config.name, *label_values], value)
         return family
 
     def _histogram(self, name: str, text: str, histogram: Histogram) -> Metric:

@@ -20,9 +20,11 @@ from mahalo.pipeline import Outcome
 DISTANCE_BOUNDS = (0.5, 1, 1.5, 2, 2.5, 3, 4, 5, 6, 7, 8, 10, 12, 15, 20, 25, 30, 40, 50, 70, 100, 300, 1e3, 1e4)
 SCORE_BOUNDS = (0.1, 0.2, 0.3, 0.5, 0.75, 1, 1.5, 2, 2.5, 3, 3.5, 4, 5, 6, 8, 10, 15, 20, 30, 50, 100, 300)
 LATENCY_BOUNDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 1800, 7200)
+# Each named key or incident is a Prometheus series, so their numbers are bounded.
 TOP_KEYS = 20
 NAMED_INCIDENTS = 100
-RECENT_INCIDENTS = 30
+RECENT_INCIDENTS = 30  # Resolved ones, for the status page.
+PEAK_SECONDS = 60  # Longer than the usual time between scrapes, so that no peak is missed.
 CHART_SECONDS = 300
 
 
@@ -98,13 +100,15 @@ class Monitor:
         self.adoptions = 0
         self.refreshes = 0
         self.threshold: float | None = None
-        self.promised = config.alarm.false_alarm_rate if isinstance(config.alarm.threshold, str) else None
+        self.promised_alarm_ratio = config.alarm.false_alarm_rate if isinstance(config.alarm.threshold, str) else None
         self.last_record: float | None = None
-        self.distance, self.score, self.latency = map(Histogram, (DISTANCE_BOUNDS, SCORE_BOUNDS, LATENCY_BOUNDS))
+        self.distance = Histogram(DISTANCE_BOUNDS)
+        self.score = Histogram(SCORE_BOUNDS)
+        self.latency = Histogram(LATENCY_BOUNDS)
         self.seconds: deque[Second] = deque(maxlen=CHART_SECONDS)
         self.recent: deque[Incident] = deque(maxlen=RECENT_INCIDENTS)
         self.totals = Totals.of([])
-        self._pins = set(config.http.pinned_keys)
+        self._pinned_keys = set(config.http.pinned_keys)
         self._refreshed: dict[str, int] = {}
 
     def __call__(self, outcome: Outcome) -> None:
@@ -117,8 +121,9 @@ class Monitor:
     def report(self, partitions: Mapping[str, PartitionReport]) -> None:
         """State all the partitions that this process owns now, by source. Call it about once a second."""
         before = self._refreshed
-        self._refreshed = {source: it.census.refreshes for source, it in partitions.items()}
-        self.refreshes += sum(max(count - before.get(source, 0), 0) for source, count in self._refreshed.items())
+        self._refreshed = {source: report.census.refreshes for source, report in partitions.items()}
+        for source, count in self._refreshed.items():
+            self.refreshes += max(count - before.get(source, 0), 0)
         self.totals = Totals.of(partitions.values())
 
     def took(self, seconds: Floats) -> None:
@@ -128,10 +133,10 @@ class Monitor:
 
     def key_scores(self) -> Peaks:
         """The peak over the last minute of the highest-scoring keys, the highest first, and of the pinned ones."""
-        since = time.time() - 60
+        since = time.time() - PEAK_SECONDS
         minute = [second for second in self.seconds if second.time >= since]
         top = highest(TOP_KEYS, *(second.top for second in minute))
-        return top | highest(len(self._pins), *(second.pinned for second in minute))
+        return top | highest(len(self._pinned_keys), *(second.pinned for second in minute))
 
     def _count(self, outcome: Outcome) -> None:
         result = outcome.result
@@ -153,6 +158,9 @@ class Monitor:
         np.fmax.at(peaks, keys.codes, result.score)
         second.records += len(result)
         second.top = with_batch(second.top, TOP_KEYS, outcome.source, keys.names, peaks)
-        if self._pins and (pinned := list(self._pins.intersection(keys.names))):
+        if not self._pinned_keys:
+            return
+        pinned = list(self._pinned_keys.intersection(keys.names))
+        if pinned:
             peaks = peaks[[keys.names.index(key) for key in pinned]]
-            second.pinned = with_batch(second.pinned, len(self._pins), outcome.source, pinned, peaks)
+            second.pinned = with_batch(second.pinned, len(self._pinned_keys), outcome.source, pinned, peaks)

@@ -18,7 +18,9 @@ from mahalo.observe.metrics import Collector
 from mahalo.observe.monitor import Monitor
 from mahalo.observe.status import status
 
-MAX_CONNECTIONS = 64
+MAX_CONNECTIONS = 64  # Each takes a thread.
+_IDLE_SECONDS = 10  # A client that is silent for longer loses its connection.
+_SHUTDOWN_POLL_SECONDS = 0.2
 
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
 _PAGE = {f"/{file.name}".removesuffix("index.html"): file for file in (files(__package__) / "page").iterdir()}
@@ -39,9 +41,10 @@ def serve(monitor: Monitor) -> Iterator[str]:
         advice = "choose another port with --port" if error.errno == errno.EADDRINUSE else "check the [http] settings"
         raise ServiceError(f"cannot serve HTTP on {host}:{port}: {error.strerror}; {advice}") from None
     with server:
-        threading.Thread(target=server.serve_forever, args=[0.2], name="http", daemon=True).start()
+        threading.Thread(target=server.serve_forever, args=[_SHUTDOWN_POLL_SECONDS], name="http", daemon=True).start()
         try:
-            yield f"http://{f'[{host}]' if ':' in host else host}:{server.server_address[1]}/"
+            url_host = f"[{host}]" if ":" in host else host  # An IPv6 address goes in brackets.
+            yield f"http://{url_host}:{server.server_address[1]}/"
         finally:
             server.shutdown()
 
@@ -54,20 +57,20 @@ class _Server(ThreadingTCPServer):
     def __init__(self, monitor: Monitor) -> None:
         settings = monitor.config.http
         self.monitor = monitor
-        self._vacancies = threading.Semaphore(MAX_CONNECTIONS)
+        self._free_connections = threading.Semaphore(MAX_CONNECTIONS)
         self.registry = CollectorRegistry(auto_describe=True)
         self.registry.register(Collector(monitor))
         self.address_family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
         super().__init__((settings.host, settings.port), _Handler)
 
     def verify_request(self, request: Any, client_address: Any) -> bool:
-        return self._vacancies.acquire(blocking=False)
+        return self._free_connections.acquire(blocking=False)
 
     def process_request_thread(self, request: Any, client_address: Any) -> None:
         try:
             super().process_request_thread(request, client_address)
         finally:
-            self._vacancies.release()
+            self._free_connections.release()
 
     def handle_error(self, request: Any, client_address: Any) -> None:
         if not isinstance(sys.exception(), OSError):  # A client that hangs up is not worth a traceback.
@@ -76,7 +79,7 @@ class _Server(ThreadingTCPServer):
 
 class _Handler(MetricsHandler):
     server: _Server
-    timeout = 10
+    timeout = _IDLE_SECONDS
 
     def do_GET(self) -> None:
         monitor = self.server.monitor

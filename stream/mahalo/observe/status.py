@@ -9,6 +9,7 @@ from mahalo.model.result import STATUSES
 from mahalo.observe.monitor import CHART_SECONDS, Monitor
 from mahalo.observe.summaries import Peaks
 
+# What fits in the page's table, and what a reader can tell apart in its chart.
 SHOWN_KEYS = 8
 CHARTED_KEYS = 6
 
@@ -29,7 +30,7 @@ def status(monitor: Monitor) -> bytes:
         state = {
             "last_record": monitor.last_record,
             "threshold": monitor.threshold,
-            "promised": monitor.promised,
+            "promised": monitor.promised_alarm_ratio,
             "records": dict(zip(STATUSES, monitor.records.tolist(), strict=True)),
             "rejects": dict(monitor.rejects),
             "alarms": monitor.alarms,
@@ -45,5 +46,5 @@ def status(monitor: Monitor) -> bytes:
     return to_json(state | unlocked, inf_nan_mode="null")
 
 
-def _scores(peaks: Peaks, most: int) -> list[dict[str, object]]:
-    return [{"source": source, "key": key, "score": peak} for (source, key), peak in islice(peaks.items(), most)]
+def _scores(peaks: Peaks, limit: int) -> list[dict[str, object]]:
+    return [{"source": source, "key": key, "score": peak} for (source, key), peak in islice(peaks.items(), limit)]

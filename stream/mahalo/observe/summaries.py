@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -23,35 +24,39 @@ class Histogram:
         counts = ordered.searchsorted(self.bounds, "right")
         self.counts += counts
         # One value of 1e300 would swallow all later ones, so those past the last bound count as that bound.
-        self.total += float(ordered[: counts[-2]].sum() + (counts[-1] - counts[-2]) * self.bounds[-2])
+        within = counts[-2]
+        beyond = counts[-1] - within
+        self.total += float(ordered[:within].sum() + beyond * self.bounds[-2])
 
 
-class Stream(NamedTuple):
+class SourceKey(NamedTuple):
     """The same key in two partitions has two models."""
 
     source: str
     key: str
 
 
-Peaks = dict[Stream, float]
+Peaks = dict[SourceKey, float]
 
 
 def highest(size: int, *parts: Peaks) -> Peaks:
     """The `size` keys with the highest peak in any part, the highest first."""
     merged: Peaks = {}
-    for stream, peak in sorted((item for part in parts for item in part.items()), key=itemgetter(1), reverse=True):
+    candidates = chain.from_iterable(part.items() for part in parts)
+    for key, peak in sorted(candidates, key=itemgetter(1), reverse=True):
         if len(merged) == size:
             break
-        merged.setdefault(stream, peak)
+        merged.setdefault(key, peak)
     return merged
 
 
 def with_batch(best: Peaks, size: int, source: str, keys: Sequence[str], peaks: Floats) -> Peaks:
     """`highest` of an earlier result and a batch's keys. Only those that can still get in become Python objects."""
-    contenders = np.flatnonzero(peaks > (min(best.values()) if len(best) == size else -np.inf))
-    if len(contenders) > size:
-        contenders = contenders[np.argpartition(peaks[contenders], -size)[-size:]]
-    new = {Stream(source, keys[index]): peaks.item(index) for index in contenders.tolist()}
+    to_beat = min(best.values()) if len(best) == size else -np.inf
+    candidates = np.flatnonzero(peaks > to_beat)
+    if len(candidates) > size:
+        candidates = candidates[np.argpartition(peaks[candidates], -size)[-size:]]
+    new = {SourceKey(source, keys[index]): peaks.item(index) for index in candidates.tolist()}
     return highest(size, best, new) if new else best
 
 

@@ -158,7 +158,6 @@ class Builder:
         if separate or len(features) < len(planned.fields):
             kept = [column not in separate for column in planned.columns]
             features = tuple(compress(features, kept))
-            features = tuple(compress(features, kept))
             columns = list(compress(planned.columns, kept))
             matrix = matrix.take(columns, axis=1)
         self._blocks.append(_Block(features, rows, matrix))
