@@ -10,7 +10,7 @@ from pydantic import BaseModel, BeforeValidator, SecretStr
 from pydantic.fields import FieldInfo
 
 from mahalo.config import Config
-from mahalo.config.section import seconds
+from mahalo.config.section import Span, seconds
 
 _INTRODUCTION = """\
 <!-- Generated: python -m docs.config > docs/config.md -->
@@ -31,8 +31,8 @@ key = "host"
 
 - A variable is named `MAHALO_SECTION__NAME`, with two underscores, as in `MAHALO_ALARM__THRESHOLD=chi2`. A list is
   `a,b` or a TOML array: `MAHALO_NOTIFY='[{format = "slack", url_env = "SLACK_URL"}]'`.
-- A duration is text such as `"90s"`, `"2m"`, `"12h"`, `"7d"` or `"2w"`. A plain number is seconds, unless the setting
-  also takes a number of records.
+- A duration is text such as `"90s"`, `"2m"`, `"12h"`, `"7d"` or `"2w"`. A bare number is seconds where the setting
+  takes only a duration. Where it takes records or a duration, a bare number is always records.
 - A relative path in the file starts at the file's folder.
 - An unknown name is an error that suggests the nearest right one. A secret is never shown.
 """
@@ -60,6 +60,8 @@ def _section(model: type[BaseModel], prefix: str, title: str) -> Iterator[str]:
 
 
 def _type(annotation: Any, rules: list[Any]) -> str:
+    if get_args(Span)[1] in rules:
+        return "records or duration"
     origin, parts = get_origin(annotation) or annotation, get_args(annotation)
     if origin is Annotated:
         field = FieldInfo.from_annotation(annotation)

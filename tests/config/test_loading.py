@@ -46,6 +46,29 @@ def test_variables_are_read_as_their_setting_s_type(load):
     assert (config.kafka.client, config.notify[0].format) == ({"session_timeout_ms": 9000}, "slack")
 
 
+SPANS = [("model", "adopt_after"), ("incident", "for"), ("incident", "recover_after")]
+
+
+@pytest.mark.parametrize(("section", "name"), SPANS)
+@pytest.mark.parametrize(
+    ("written", "held"),
+    [("10", 10), ("1e4", 10_000), ("50.0", 50), ('"50"', 50), ('"5s"', 5.0), ('"1.5m"', 90.0), ('"1ms"', 0.001)],
+)
+def test_a_bare_number_is_records_and_only_a_unit_makes_a_duration(load, section, name, written, held):
+    from_file = load(f"[{section}]\n{name} = {written}")
+    from_variable = load(**{f"{section}__{name}".upper(): written.strip('"')})
+    dumped = [Config.model_validate(from_file.model_dump(mode=mode)) for mode in ("python", "json")]
+    for config in (from_file, from_variable, *dumped):
+        assert repr(getattr(getattr(config, section), name.replace("for", "for_"))) == repr(held)
+
+
+@pytest.mark.parametrize(("section", "name"), SPANS)
+@pytest.mark.parametrize("written", ["12.5", "-1", "true", "inf", "nan", '"soon"', "[20]"])
+def test_what_is_neither_records_nor_a_duration_is_refused(load, section, name, written):
+    with pytest.raises(UserError, match=f"{section}.{name}: should be a whole number of records, or a duration"):
+        load(f"[{section}]\n{name} = {written}")
+
+
 def test_other_programs_variables_are_left_alone(load):
     assert load(TEST_KAFKA="x", PORT="tcp://10.0.0.1:9464", KAFKA_PORT="9092") == Config()
 
@@ -63,6 +86,8 @@ def test_paths_start_at_the_file_s_folder_and_those_of_variables_do_not(load, tm
         ('[model]\nthreshold = "chi2"', "model.threshold: not a setting; did you mean alarm.threshold?"),
         ('[[notify]]\nurl = "x"\n[[notify]]\nurl_evn = "x"', "notify[2].url_evn: not a setting; did you mean url_env?"),
         ("[alarm]\nzzz = 1", "alarm.zzz: not a setting; choose from threshold, false_alarm_rate"),
+        ("[model]\nadopt_after = 5", "model.adopt_after: should be a number of records from 10 up"),
+        ('[incident]\nrecover_after = "0s"', "incident.recover_after: should be a number of records from 1 up"),
         ("[model]\nwindow = 1", "model.window: should be greater than or equal to 2"),
         ('[alarm]\nthreshold = "high"', "alarm.threshold: should be 'auto', 'chi2' or 'quantile', or should be"),
         ("[model]\nwindow = 5\nhalf_life = 5", "model: set only one of"),

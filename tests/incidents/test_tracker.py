@@ -68,12 +68,38 @@ def test_durations_fall_back_to_record_counts_without_event_time():
     assert incidents[1].duration is None
 
 
-def test_a_far_future_time_holds_nothing_up():
-    times = [1e15, *(NOON + np.arange(30))]
-    assert [each.event for each in track([EXTREME] * 2 + CALM[1:], {"for": "2m"}, times=times)] == [
-        "opened",
-        "resolved",
-    ]
+def late(count, rows, seconds):
+    """The times of records ten seconds apart, of which `rows` are stamped this much earlier."""
+    return NOON + 10.0 * np.arange(count) - seconds * np.isin(np.arange(count), rows)
+
+
+@pytest.mark.parametrize("score", [QUIET, EXTREME])
+def test_a_late_record_does_not_resolve_a_live_incident(score):
+    scores = [EXTREME] * 3 + [score, QUIET, EXTREME] + CALM
+    incidents = track(scores, {"recover_after": "5m"}, times=late(36, [3], 600))
+    assert story(incidents) == [("opened", 0), ("recovered", 35)]
+
+
+def test_late_records_among_timely_ones_never_add_up_to_a_wait():
+    incidents = track([EXTREME] + CALM * 3, {"recover_after": "10m"}, times=late(91, range(1, 91, 2), 3600))
+    assert story(incidents) == [("opened", 0), ("recovered", 60)]
+
+
+@pytest.mark.parametrize(("row", "opens"), [(3, 14), (4, 15)], ids=["the first alarm", "a later one"])
+@pytest.mark.parametrize("cut", range(1, 6))
+def test_a_late_alarm_does_not_bypass_for_even_across_a_restart(row, opens, cut):
+    config, rows = Config(incident={"for": "2m"}), np.arange(18)
+    scores, times = np.array([QUIET] * 3 + [EXTREME] * 15), late(18, [row], 600)
+    first, second = Tracker(config, "s"), Tracker(config, "s")
+    assert first.update(*scripted(scores[:cut], times=times[:cut])) == []
+    second.restore("web", first.export("web"))
+    assert story(second.update(*scripted(scores[cut:], times=times[cut:], offsets=rows[cut:]))) == [("opened", opens)]
+
+
+def test_a_far_future_time_holds_a_wait_up_for_only_twenty_records():
+    times = late(40, [0], -1e12)
+    assert story(track([EXTREME] * 40, {"for": "2m"}, times=times)) == [("opened", 20 + 12)]
+    assert story(track([EXTREME] + [QUIET] * 39, {"recover_after": "1m"}, times=times))[1] == ("recovered", 20 + 6)
 
 
 def test_rejected_records_neither_calm_nor_count():
@@ -147,18 +173,23 @@ runs = st.tuples(
 
 @settings(max_examples=60, deadline=None, derandomize=True)
 @given(
-    st.lists(runs, min_size=10, max_size=40), st.sets(st.integers(1, 200), max_size=12), st.sets(st.integers(0, 200))
+    runs=st.lists(runs, min_size=10, max_size=40),
+    cuts=st.sets(st.integers(1, 200), max_size=12),
+    adopted=st.sets(st.integers(0, 200)),
+    delayed=st.lists(st.integers(0, 200)),
 )
-def test_incidents_do_not_depend_on_batches_other_keys_or_restarts(runs, cuts, adopted):
+@pytest.mark.parametrize("waits", [{"recover_after": 4}, {"for": "20s", "recover_after": "1m"}])
+def test_incidents_do_not_depend_on_batches_other_keys_or_restarts(waits, runs, cuts, adopted, delayed):
     window = {"start": "2023-11-15T12:05:00", "duration": "5m"}
     rule = {"features": ["latency"], "direction": "up"}
-    config = Config(incident={"recover_after": 4, "critical_after": 6, "rule": [rule], "maintenance": [window]})
+    config = Config(incident={**waits, "critical_after": 6, "rule": [rule], "maintenance": [window]})
     keys, scores, latency = map(np.array, zip(*[run[:3] for run in runs for _ in range(run[3])], strict=True))
+    times = late(len(keys), delayed, 600)
 
     def feed(tracker, rows):
         flagged = np.flatnonzero(np.isin(rows, sorted(adopted)[:3]))
         values = np.column_stack([latency[rows], np.full(len(rows), 100)])
-        return tracker.update(*scripted(scores[rows], keys[rows].tolist(), NOON + 10 * rows, values, flagged, rows))
+        return tracker.update(*scripted(scores[rows], keys[rows].tolist(), times[rows], values, flagged, rows))
 
     rows = np.arange(len(keys))
     whole, pieces, tracker = feed(Tracker(config, "s"), rows), [], Tracker(config, "s")

@@ -5,10 +5,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, SecretStr, model_validator
 
-from mahalo.config.section import Duration, Section
+from mahalo.config.section import Duration, Section, Span, at_least
 
-# A whole number counts records; a duration becomes a float of seconds.
-Span = Annotated[int, Field(ge=1)] | Duration
 Severity = Literal["info", "warning", "critical"]
 RECOVERY_RECORDS = 20
 REPEATS = {"1d": timedelta(days=1), "1w": timedelta(weeks=1)}
@@ -55,7 +53,7 @@ class IncidentSettings(Section):
 
     for_: Span = Field(1, alias="for")
     """How long the alarms must go on before an incident opens: a number of records, or a duration such as "2m"."""
-    recover_after: Span = RECOVERY_RECORDS
+    recover_after: Annotated[Span, at_least(1)] = RECOVERY_RECORDS
     """How long a key must go without an alarm for its incident to resolve: a number of records, or a duration."""
     critical_after: Annotated[int, Field(ge=1)] = 20
     """An incident turns critical once it has gathered this many times the evidence that opens one."""

@@ -69,4 +69,5 @@ class StateSettings(Section):
     max_keys: Annotated[int, Field(ge=1)] | None = None
     """The most keys in one partition or file; others are rejected. Default: 50,000, or as many as fit in 5 GB."""
     idle_expiry: Annotated[Duration, Field(gt=0)] = 30 * 86400
-    """A key without records for this long, by the broker's timestamps, is forgotten."""
+    """A key without records for this long, by the broker's timestamps, is forgotten. In files it goes by event time,
+    and only if this or `max_keys` is set."""

@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from pydantic import Field, field_validator, model_validator
 
-from mahalo.config.section import Duration, Section
+from mahalo.config.section import Section, Span, at_least
 
 Regularizer = Literal["auto", "ridge", "ledoit-wolf", "diagonal", "pca", "pinv"]
 DEFAULT_HALF_LIFE = 20_000.0
@@ -41,8 +41,8 @@ class ModelSettings(Section):
     """Learn a daily, or a daily and weekly, pattern on event time and judge what it leaves."""
     timezone: str = "UTC"
     """The IANA time zone whose clock the season follows."""
-    adopt_after: Annotated[int, Field(ge=10)] | Annotated[Duration, Field(gt=0)] = 1500
-    """How long a change must last to become the new normal: a number of records, or a duration such as "6h"."""
+    adopt_after: Annotated[Span, at_least(10)] = 1500
+    """How long a change must last to become the new normal: 10 or more records, or a duration such as "6h"."""
     reference: Path | None = None
     """A file from `mahalo fit`. New keys start from it and need no warm-up."""
     frozen: bool = False
@@ -70,7 +70,10 @@ class ModelSettings(Section):
         """The forgetting factor that these settings amount to."""
         if self.window is not None:
             return 1.0
-        return self.forgetting or float(0.5 ** (1 / (self.half_life or DEFAULT_HALF_LIFE)))
+        if self.forgetting is not None:
+            return self.forgetting
+        half_life = self.half_life or DEFAULT_HALF_LIFE
+        return float(0.5 ** (1 / half_life))
 
 
 class AlarmSettings(Section):

@@ -16,6 +16,8 @@ ALLOWANCE, SPAN, EXTREME = np.array([2.0, 3.5]), np.array([6.0, 24.0]), np.array
 LEAST, MOST = 1 / 60, 0.45  # Weak alarms add up in the end, and two outliers of a heavy tail never do.
 BARE = 1 / 6  # What an alarm at the threshold adds for an independent key.
 DRAIN = 0.02
+LATE_IN_A_ROW = 20
+"""When this many records in a row are behind a key's clock, it is the clock that is wrong."""
 
 GATHERING, WARNING, CRITICAL = range(3)
 UNCHANGED, CHANGED, CHECKPOINT, RECOVERED, ADOPTED = range(5)
@@ -23,6 +25,9 @@ UNCHANGED, CHANGED, CHECKPOINT, RECOVERED, ADOPTED = range(5)
 EPISODE = np.dtype(
     [(name, np.int64) for name in ("level", "muted", "records", "alarms", "quiet", "excuse", "offset", "index")]
     + [(name, np.float64) for name in ("evidence", "total", "peak", "started", "latest")]
+    # The key's clock (0 until it is set), and its readings at the first and the latest alarm. See `_advance`.
+    + [(name, np.float64) for name in ("clock", "first_at", "last_at")]
+    + [("late", np.int64)]
 )
 Episodes = NDArray[np.void]
 
@@ -80,6 +85,9 @@ def accumulate(table: Episodes, rows: Rows, limits: Limits, checkpoints: Ints) -
         if np.isnan(rows.score[row]):
             continue
         episode, change, time = table[slot], UNCHANGED, rows.times[row]
+        if not (episode.alarms or limits.opening[0] or limits.recovery[0]):
+            episode.clock = 0  # Only a duration makes it worth keeping the clock of a quiet key.
+        now = _advance(episode, time)
         weight = _counted(episode, rows.weight[row], rows.dismissed[row], rows.plain[row])
         if rows.adopted[row]:
             change = ADOPTED
@@ -87,18 +95,38 @@ def accumulate(table: Episodes, rows: Rows, limits: Limits, checkpoints: Ints) -
             if not episode.alarms:
                 episode.records = episode.quiet = episode.evidence = episode.total = episode.peak = 0
                 episode.started, episode.offset, episode.index = time, rows.offsets[row], index[slot]
-            change = _alarm(episode, weight, rows.score[row], time, rows.muted[row], limits)
+                episode.first_at = now
+            episode.latest = time
+            change = _alarm(episode, weight, rows.score[row], now, rows.muted[row], limits)
             numbers[row] = episode.alarms
             if not change and episode.alarms in checkpoints:
                 change = CHECKPOINT
         elif episode.alarms:
-            change = _calm(episode, time, limits)
+            change = _calm(episode, now, limits)
         if change and episode.level:
             changes[row], copies[copied] = change, episode
             copied += 1
         if change >= RECOVERED:
             episode.alarms = episode.level = 0
     return numbers, changes, copies[:copied]
+
+
+@inline
+def _advance(episode: Any, time: float) -> float:
+    """Move the key's clock on to a record's time, and return its reading. A late record takes no time."""
+    if np.isnan(time):
+        return time
+    if time >= episode.clock or episode.clock == 0:
+        episode.clock = time
+        episode.late = 0
+        return time
+    episode.late += 1
+    if episode.late >= LATE_IN_A_ROW:  # Set the clock back, and keep the time that the waits have run.
+        episode.first_at = time - (episode.clock - episode.first_at)
+        episode.last_at = time - (episode.clock - episode.last_at)
+        episode.clock = time
+        episode.late = 0
+    return float(episode.clock)
 
 
 @inline
@@ -117,30 +145,30 @@ def _counted(episode: Any, weight: float, dismissed: bool, plain: bool) -> float
 
 
 @inline
-def _alarm(episode: Any, weight: float, score: float, time: float, muted: bool, limits: Limits) -> int:
+def _alarm(episode: Any, weight: float, score: float, now: float, muted: bool, limits: Limits) -> int:
     episode.records += episode.quiet + 1
     episode.alarms += 1
     episode.total += weight
-    episode.quiet, episode.latest, episode.peak = 0, time, max(episode.peak, score)
+    episode.quiet, episode.last_at, episode.peak = 0, now, max(episode.peak, score)
     episode.evidence = min(episode.evidence + weight, 1)
 
     before = episode.level, episode.muted
     episode.muted = muted and (episode.muted or not episode.level)
-    if episode.level or (episode.evidence == 1 and _over(limits.opening, time - episode.started, episode.records)):
+    if episode.level or (episode.evidence == 1 and _over(limits.opening, now - episode.first_at, episode.records)):
         episode.level = CRITICAL if episode.total >= limits.critical_after else WARNING
     return CHANGED if (episode.level, episode.muted) != before else UNCHANGED
 
 
 @inline
-def _calm(episode: Any, time: float, limits: Limits) -> int:
+def _calm(episode: Any, now: float, limits: Limits) -> int:
     episode.quiet += 1
     episode.evidence = max(episode.evidence - DRAIN, 0)
     faded = not episode.level and not episode.evidence
-    return RECOVERED if faded or _over(limits.recovery, time - episode.latest, episode.quiet) else UNCHANGED
+    return RECOVERED if faded or _over(limits.recovery, now - episode.last_at, episode.quiet) else UNCHANGED
 
 
 @inline
 def _over(wait: tuple[float, int], seconds: float, records: int) -> bool:
     if not wait[0] or np.isnan(seconds):
         return records >= wait[1]
-    return abs(seconds) >= wait[0]  # One time stamp far in the future must not make the wait endless.
+    return seconds >= wait[0]

@@ -23,7 +23,10 @@ _ENDINGS: dict[int, Resolution] = {RECOVERED: "recovered", ADOPTED: "adopted"}
 
 
 class Tracker:
-    """A key's incidents follow from its results alone. Only keys that have lately alarmed take any memory."""
+    """A key's incidents follow from its results alone.
+
+    Only keys that have lately alarmed take any memory, unless a wait is a duration: then each key's clock is kept.
+    """
 
     def __init__(self, config: Config, source: str, library: Library | None = None) -> None:
         self._source, self._library = source, Library() if library is None else library
@@ -37,6 +40,7 @@ class Tracker:
         self._config, settings = config, config.incident
         opening, recovery = _wait(settings.for_, 1), _wait(settings.recover_after, RECOVERY_RECORDS)
         self._limits = Limits(opening, recovery, settings.critical_after)
+        self._timed = bool(opening[0] or recovery[0])
 
     def learnable(self, batch: Batch) -> Flags | None:
         """Which records the baselines may learn; None for all."""
@@ -44,7 +48,7 @@ class Tracker:
 
     def update(self, batch: Batch, result: Result) -> list[Incident]:
         """Take in a batch's results. Returns the incidents that they open, update or resolve, in order."""
-        if not self._episodes.of and not result.alarm.any():
+        if not (self._timed or self._episodes.of or result.alarm.any()):
             return []
         rows = self._rows(batch, result)
         numbers, changes, copies = episodes.accumulate(self._episodes.table, rows, self._limits, CHECKPOINTS)
@@ -59,7 +63,8 @@ class Tracker:
                 self._sketches[key].note(result.features, next(samples))
             if change := changes.item(row):
                 incidents += self._announce(key, change, next(changed), batch.offsets.item(row), result, row)
-        self._drop_finished(rows.slots)
+        if not self._timed:
+            self._drop_finished(rows.slots)
         return incidents
 
     def close(self, key: str, reason: Resolution) -> list[Incident]:
@@ -82,7 +87,7 @@ class Tracker:
         if key not in self._episodes.of:
             return None
         episode, incident = self._episode(key), self._open.get(key)
-        names = (EPISODE.names or ()) if episode["alarms"] else ("excuse",)
+        names = (EPISODE.names or ()) if episode["alarms"] else ("excuse", "clock", "late")
         return {
             "episode": {name: _known(episode[name].item()) for name in names},
             "sketch": self._sketches[key].state() if episode["alarms"] else None,
@@ -104,8 +109,8 @@ class Tracker:
     def _rows(self, batch: Batch, result: Result) -> Rows:
         config, (names, codes) = self._config, batch.keys
         weight = episodes.weights(result, distances=not isinstance(config.alarm.threshold, str))
-        slots, alarming = self._episodes.find(names), codes[result.alarm]
-        for code in set(alarming[slots[alarming] < 0].tolist()):
+        slots, tracked = self._episodes.find(names), codes[~np.isnan(result.score) if self._timed else result.alarm]
+        for code in set(tracked[slots[tracked] < 0].tolist()):
             slots[code] = self._episodes.claim(names[code])
         verdicts, muted = rules.judge(result, config.incident.rule), rules.muted(config, batch.keys, batch.times)
         # Copies all have one array type, whatever a reader made, so the kernel is compiled once.

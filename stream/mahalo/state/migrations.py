@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 
+from mahalo.config.section import duration_text
 from mahalo.model.blocks import ModelState
 from mahalo.state import format1
 
@@ -37,6 +38,7 @@ def _from_format_1(snapshot: Data) -> Data:
 def _key(key: Data) -> Data:
     key["models"] = {mode: _model(*model) for mode, model in format1.models(key.pop("model")).items()}
     if tracked := key["incident"]:
+        tracked["episode"] = _episode(tracked["episode"])
         tracked["incident"] = tracked["incident"] and _incident(tracked["incident"])
     return key
 
@@ -66,8 +68,20 @@ def _model(features: tuple[str, ...], fields: format1.Fields) -> Data:
     return msgspec.structs.asdict(ModelState.of(features, fields))
 
 
+def _episode(episode: Data) -> Data:
+    """An episode had no clock of its own, so that starts from the time of its latest alarm."""
+    if "latest" not in episode:
+        return episode
+    return episode | {"clock": episode["latest"] or 0, "first_at": episode["started"], "last_at": episode["latest"]}
+
+
 def _settings(settings: Data) -> Data:
     """Every stored copy of the settings passes here."""
+    if settings["incident"]["recover_after"] == 0:  # It meant the default count.
+        settings["incident"]["recover_after"] = 20
+    for section, name in (("model", "adopt_after"), ("incident", "for"), ("incident", "recover_after")):
+        if isinstance(settings[section][name], float):  # It meant seconds, where now it would mean records.
+            settings[section][name] = duration_text(settings[section][name])
     return settings
 
 
