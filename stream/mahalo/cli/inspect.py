@@ -21,7 +21,8 @@ def inspect(config: "Config", key: str | None, state: Path | None, reference: Pa
 
     Without --state or --reference, it reads the latest snapshots of the consumer group.
     """
-    from mahalo.offline.inspect.stored import describe, stored_baselines
+    from mahalo.offline.inspect.overview import describe
+    from mahalo.offline.inspect.stored import stored_baselines
 
     for line in describe(stored_baselines(config, key, state, reference), key):
         click.echo(line)

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from mahalo.state.labels import LabelStore
 
 MAX_TEXT = 200  # A label is quoted in every alert that matches it.
+_QUOTED_LENGTH = 40
 _LISTED_TERMS = 3
 _UNPRINTABLE = ("Cc", "Cs")  # Unicode's categories of control characters and lone surrogates.
 
@@ -154,7 +155,7 @@ def _label(text: str, normal: bool) -> "Label":
 
     text = " ".join(text.split())
     if not 0 < len(text) <= MAX_TEXT or any(category(character) in _UNPRINTABLE for character in text):
-        raise UserError(f"a label is 1 to {MAX_TEXT} printable characters, which {text[:40]!r} is not")
+        raise UserError(f"a label is 1 to {MAX_TEXT} printable characters, which {text[:_QUOTED_LENGTH]!r} is not")
     return Label(text=text, normal=normal)
 
 

@@ -21,7 +21,7 @@ from mahalo.config.input import InputSettings
 from mahalo.records import limits, times
 from mahalo.records.batch import NO_KEY, Batch, Names, Reject
 from mahalo.records.cells import NO_VALUE, numbers, packed, text, texts
-from mahalo.records.fields import Field, FieldPlan, Selection, plan
+from mahalo.records.fields import FieldPlan, FieldSelection, InputField, plan
 
 NESTED = (Struct, dict, list, np.ndarray)
 _PLAIN = {float, int, bool, NoneType}
@@ -45,7 +45,7 @@ class Builder:
         self._settings = settings
         self._label = label
         self._max_cells = max_cells
-        self._selection = Selection.of(settings, label)
+        self._selection = FieldSelection.of(settings, label)
         self._names: set[str] = set()
         self._blocks: list[_Block] = []
         self._roles: dict[str, list[Any]] = {}
@@ -73,7 +73,7 @@ class Builder:
     def add_numbers(self, feature: str, rows: Ints, values: Floats) -> None:
         self._blocks.append(_Block((feature,), rows, values[:, None]))
 
-    def add_cells(self, field: Field, rows: Ints, cells: list[Any], depth: int = 1) -> None:
+    def add_cells(self, field: InputField, rows: Ints, cells: list[Any], depth: int = 1) -> None:
         """One field of these rows, whatever it holds."""
         values = packed(cells)
         if values is None:

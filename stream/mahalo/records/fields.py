@@ -7,7 +7,7 @@ from mahalo.config.input import InputSettings, matches
 from mahalo.records import limits
 
 
-class Field(NamedTuple):
+class InputField(NamedTuple):
     name: str
     """In full, with dots."""
     feature: str | None
@@ -18,7 +18,7 @@ class Field(NamedTuple):
     """It, or something nested in it, may be used."""
 
 
-class Selection(NamedTuple):
+class FieldSelection(NamedTuple):
     """The settings that choose fields, in a form that can key a cache."""
 
     roles: tuple[str | None, ...]
@@ -27,11 +27,11 @@ class Selection(NamedTuple):
     vector: str | None
 
     @classmethod
-    def of(cls, settings: InputSettings, label: str | None = None) -> "Selection":
+    def of(cls, settings: InputSettings, label: str | None = None) -> "FieldSelection":
         roles = (settings.key, settings.time, settings.mode, label)
         return cls(roles, tuple(settings.features or ["*"]), tuple(settings.ignore), settings.vector)
 
-    def field(self, name: str) -> Field:
+    def field(self, name: str) -> InputField:
         if len(name) > limits.NAME_LENGTH:
             raise limits.Exceeded(limits.LONG_NAME)
         has_role = name in self.roles
@@ -41,7 +41,7 @@ class Selection(NamedTuple):
         if not ignored:
             wanted += [self.vector] if self.vector else self.features
         needed = bool(feature) or any(_leads_to(name, pattern) for pattern in wanted)
-        return Field(name, feature, has_role, needed)
+        return InputField(name, feature, has_role, needed)
 
     def _feature(self, name: str) -> str | None:
         if not self.vector:
@@ -61,7 +61,7 @@ def _leads_to(name: str, pattern: str) -> bool:
 class FieldPlan(NamedTuple):
     """The fields of one object, array or table."""
 
-    fields: list[Field]
+    fields: list[InputField]
     names: frozenset[str]
     roles: list[int]
     """Positions in `fields`, like `columns`."""
@@ -71,11 +71,11 @@ class FieldPlan(NamedTuple):
 
 
 _CACHED_PLANS = 64  # A stream has a few shapes of record, each with a few nested objects.
-_field = lru_cache(maxsize=2 * limits.FIELDS)(Selection.field)
+_field = lru_cache(maxsize=2 * limits.FIELDS)(FieldSelection.field)
 
 
 @lru_cache(maxsize=_CACHED_PLANS)
-def plan(selection: Selection, prefix: str, names: tuple[object, ...] | range) -> FieldPlan:
+def plan(selection: FieldSelection, prefix: str, names: tuple[object, ...] | range) -> FieldPlan:
     if len(names) > limits.FIELDS:
         raise limits.Exceeded(limits.TOO_MANY_FIELDS)
     fields = [_field(selection, f"{prefix}{name}") for name in names]

@@ -12,7 +12,7 @@ from mahalo.records import limits
 from mahalo.records.batch import NO_KEY, Batch, Names
 from mahalo.records.builder import Builder
 from mahalo.records.cells import packed, texts
-from mahalo.records.fields import Selection, plan
+from mahalo.records.fields import FieldSelection, plan
 from mahalo.records.times import seconds
 
 # Shared by all batches of one record, since making them would take as long as scoring it.
@@ -58,7 +58,7 @@ def from_matrix(
     timestamps: Floats | None = None,
     label: str | None = None,
 ) -> Batch:
-    selection = Selection.of(settings, label)
+    selection = FieldSelection.of(settings, label)
     (count, width) = X.shape
     planned = plan(selection, "", range(width))
     if len(planned.features) > limits.FEATURES:
@@ -77,7 +77,7 @@ def from_matrix(
 
 def from_dict(x: Mapping[Any, Any], settings: InputSettings) -> Batch:
     """One record, as if it were a JSON object."""
-    selection = Selection.of(settings)
+    selection = FieldSelection.of(settings)
     values = packed(tuple(x.values()))
     features = plan(selection, "", tuple(x)).features
     if values is not None and len(features) == len(x) <= limits.FEATURES and not any(selection.roles):

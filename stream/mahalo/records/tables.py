@@ -14,7 +14,7 @@ from mahalo.errors import UserError
 from mahalo.records import limits
 from mahalo.records.builder import Builder
 from mahalo.records.cells import HUGE
-from mahalo.records.fields import Field
+from mahalo.records.fields import InputField
 from mahalo.records.json_parser import parse_plainly
 from mahalo.records.times import MICROSECONDS
 
@@ -82,7 +82,7 @@ def add_frame(builder: Builder, frame: pl.DataFrame, prefix: str = "") -> None:
             _add_column(builder, field, column.alias(""))  # Polars takes names such as `*` for patterns.
 
 
-def _add_column(builder: Builder, field: Field, column: pl.Series) -> None:
+def _add_column(builder: Builder, field: InputField, column: pl.Series) -> None:
     kind = column.dtype
     rows = builder.rows
     if isinstance(kind, pl.Categorical | pl.Enum):
@@ -105,7 +105,7 @@ def _add_column(builder: Builder, field: Field, column: pl.Series) -> None:
         builder.add_cells(field, rows, column.to_list())
 
 
-def _add_text(builder: Builder, field: Field, column: pl.Series) -> None:
+def _add_text(builder: Builder, field: InputField, column: pl.Series) -> None:
     """Polars reads the plain numbers, and the builder whatever is left."""
     values = column.cast(pl.Float64, strict=False).to_numpy(writable=True)
     unread = ~(np.abs(values) <= HUGE)

@@ -131,7 +131,8 @@ def _seconds_past_hour(cell: str) -> float:
 def _spelled(cell: str, day_first: bool) -> float:
     from dateutil import parser
 
-    day_first = day_first and not cell[:4].isdigit()
+    starts_with_year = cell[:4].isdigit()
+    day_first = day_first and not starts_with_year
     try:
         # Parts that the text lacks come from the default. If two defaults give two results, it is no full date.
         one = _unix(parser.parse(cell, default=datetime(2000, 1, 1), dayfirst=day_first, tzinfos=_zone))

@@ -49,7 +49,9 @@ def _accept_modes(replay: Replay) -> None:
 
 def _models(config: Config, replay: Replay, pool: Pool) -> list[tuple[Fleet, str]]:
     """Each key with the fleet that holds it. Where there are several, `NO_KEY` is learned from the pool."""
-    models = [(pipeline.models, key) for pipeline in replay.pipelines.values() for key in pipeline.models]
+    models: list[tuple[Fleet, str]] = []
+    for pipeline in replay.pipelines.values():
+        models += [(pipeline.models, key) for key in pipeline.models]
     if len(models) <= 1:
         return models
     batch = pool.shuffled()

@@ -17,6 +17,8 @@ from mahalo.records.batch import NO_KEY
 _CANDIDATE_KEYS = 8  # Each one costs another reading of the sample.
 _NEARLY_ALL = 0.9  # Of the records; leaves room for a few damaged ones.
 _PLAUSIBLE_TIMES = (9e8, 4e9)  # Unix seconds from 1998 to 2096.
+_SHARE_PLAUSIBLE = 0.99  # Leaves room for a stray timestamp.
+_SHARE_IN_TURN = 0.8  # Leaves room for lost records, each of which puts a whole round out of step.
 _SECONDS_NEARBY = 3e7  # About a year: a field that stays this close to the records' time is a time too.
 _VECTOR_SHARE = 0.75  # An array that holds this share of the features is what the records are about.
 _MAX_CLASSES = 30  # Whole numbers with more distinct values are a measurement, whatever their name.
@@ -53,7 +55,7 @@ def time_field(sample: InputSample) -> Choice | None:
         stamps = times.seconds(values.to_numpy())
         elapsed = name.lower() in ("time", "timestamp", "ts") and values.is_sorted()
         earliest, latest = _PLAUSIBLE_TIMES
-        if elapsed or ((stamps > earliest) & (stamps < latest)).mean() > 0.99:
+        if elapsed or ((stamps > earliest) & (stamps < latest)).mean() > _SHARE_PLAUSIBLE:
             dated.append(name)
     exact = ("timestamp", "@timestamp", "ts", "time", "datetime")
     best = min(dated, key=lambda name: (name.lower() not in exact, not _names_a_time(name)), default=None)
@@ -111,7 +113,7 @@ def _in_turn(keys: pl.Series) -> bool:
     """Whether each value comes round regularly, as a fleet's members do."""
     period = keys.n_unique()
     on_time = (keys == keys.shift(period)).sum()
-    return bool(on_time > 0.8 * (len(keys) - period))  # A lost record puts a whole round out of step.
+    return bool(on_time > _SHARE_IN_TURN * (len(keys) - period))
 
 
 def _whole(sample: InputSample, name: str) -> bool:

@@ -14,6 +14,9 @@ from mahalo.offline.init import guesses
 from mahalo.offline.init.guesses import DAY, Choice
 from mahalo.offline.init.input_sample import KEY, TIME, BatchReader, InputSample
 
+_SEASON_SPAN = 2.5 * DAY  # Days are compared with each other, so it takes more than two.
+_SEASON_FEATURES = 200  # Bounds the time that the search for a season takes.
+_SEASON_SHARE = 0.2  # Of a feature's variance that the time of day must explain.
 _LISTED_LEFT_OUT = 30  # More comments than this would bury the settings.
 
 
@@ -65,10 +68,14 @@ def _season(table: pl.DataFrame, features: list[str], counters: list[str]) -> It
     span = np.nanmax(stamps) - np.nanmin(stamps) if np.isfinite(stamps).any() else np.nan
     if np.isnan(span):
         yield "# No season: the records have no time."
-    elif span < 2.5 * DAY:
+    elif span < _SEASON_SPAN:
         yield '# season = "1d"  # The sample is too short to tell. Set it if the load follows the time of day.'
     else:
-        daily = [name for name in features[:200] if guesses.daily_share(table, name, matches(name, counters)) > 0.2]
+        daily = [
+            name
+            for name in features[:_SEASON_FEATURES]
+            if guesses.daily_share(table, name, matches(name, counters)) > _SEASON_SHARE
+        ]
         if daily:
             yield f'season = "1d"  # {_toml(daily[0])} follows the time of day. "1w" adds a weekly pattern.'
             yield '# timezone = "Europe/Berlin"  # The clock that it follows, if not UTC.'

@@ -121,7 +121,7 @@ def _projections(test: Backtest, sample: SampledRecords, stream: Stream, baselin
     filled = np.where(np.isnan(points), centre, points)
     figures = [charts.projection(filled, alarm, baseline.modes, axes.T[largest_two] / scale, titles, centre)]
 
-    causes = [cause.feature for page in test.worst[:1] for cause in page.first.causes]
+    causes = [cause.feature for cause in test.worst[0].first.causes] if test.worst else []
     known_causes = [name for name in causes if name in baseline.features]
     pair = list(dict.fromkeys([*known_causes, *baseline.features]))[:2]
     plane = np.array([[name == chosen for name in baseline.features] for chosen in pair], float)
