@@ -22,7 +22,7 @@ def test_a_topic_is_backtested_without_a_trace_and_its_group_inspected(deploy, t
         assert not deployment.hook.requests
         assert not [name for name in admin.list_topics() if name.startswith(deployment.group)]
     deployment.hook = None
-    assert deployment.committed() == 0
+    deployment.settle(0)  # A new broker takes a moment before it can say that nothing was committed.
     assert re.search(r"Records +3,660", whole.output)
     assert re.search(r"Records +3,600", recent.output)
     opened = {incident.id for incident in deployment.uninterrupted()[1]}
