@@ -9,6 +9,7 @@ from mahalo.config.section import Duration, Section, Span, at_least
 
 Severity = Literal["info", "warning", "critical"]
 RECOVERY_RECORDS = 20
+"""The default of `recover_after`, and what a duration there falls back to for records without a time."""
 REPEATS = {"1d": timedelta(days=1), "1w": timedelta(weeks=1)}
 
 

@@ -21,7 +21,9 @@ def matches(name: str, patterns: Iterable[str]) -> bool:
 
 @lru_cache(maxsize=8192)
 def _expression(pattern: str) -> re.Pattern[str]:
-    return re.compile(".*".join(map(re.escape, pattern.split("*"))) + r"(\..*)?", re.DOTALL)
+    name = ".*".join(map(re.escape, pattern.split("*")))
+    nested = r"(\..*)?"
+    return re.compile(name + nested, re.DOTALL)
 
 
 class InputSettings(Section):

@@ -12,6 +12,8 @@ from pydantic import BaseModel, SecretStr, ValidationError
 from mahalo.errors import UserError
 
 Root = TypeVar("Root", bound=BaseModel)
+Place = Sequence[str | int]
+"""The way to a setting: names of tables, and positions in lists."""
 _PREFIX = "MAHALO_"
 
 
@@ -30,20 +32,29 @@ def describe(root: type[BaseModel], error: ValidationError) -> str:
     """One line for each wrong setting. Values are left out, since they may be secret."""
     problems: dict[str, list[str]] = {}
     for problem in error.errors():
-        place = problem["loc"]
-        if problem["type"] == "extra_forbidden":
-            message = f"not a setting{_suggestion(root, place)}"
-        elif problem["type"] == "model_type":
-            message = "should be a table"
-        elif problem["type"] == "list_type" and settings(_annotation(root, place)):
-            message = f"write each entry under [[{'.'.join(map(str, place))}]]"
-        else:
-            message = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
-            while place and _annotation(root, place) is None:
-                place = place[:-1]  # pydantic appends the name of each alternative that it tried
-        name = "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in place)
-        problems.setdefault(name[1:] or "config", []).append(message)
+        place, message = _explain(root, problem)
+        problems.setdefault(_dotted(place), []).append(message)
     return "\n".join(f"{name}: {', or '.join(dict.fromkeys(messages))}" for name, messages in problems.items())
+
+
+def _explain(root: type[BaseModel], problem: Mapping[str, Any]) -> tuple[Place, str]:
+    """The setting that one of pydantic's problems is about, and what is wrong with it."""
+    place = problem["loc"]
+    if problem["type"] == "extra_forbidden":
+        return place, f"not a setting{_suggestion(root, place)}"
+    if problem["type"] == "model_type":
+        return place, "should be a table"
+    if problem["type"] == "list_type" and settings(_annotation(root, place)):
+        return place, f"write each entry under [[{'.'.join(map(str, place))}]]"
+    while place and _annotation(root, place) is None:
+        place = place[:-1]  # pydantic appends the name of each alternative that it tried.
+    return place, problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
+
+
+def _dotted(place: Place) -> str:
+    """A name such as `notify[2].url`. People count entries from 1."""
+    parts = [f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in place]
+    return "".join(parts).removeprefix(".") or "config"
 
 
 def settings(annotation: Any) -> dict[str, Any]:
@@ -54,10 +65,13 @@ def settings(annotation: Any) -> dict[str, Any]:
 
 def _kinds(annotation: Any) -> list[Any]:
     """Every type that an annotation mentions, at any depth."""
-    return [get_origin(annotation) or annotation, *(kind for part in get_args(annotation) for kind in _kinds(part))]
+    kinds = [get_origin(annotation) or annotation]
+    for part in get_args(annotation):
+        kinds += _kinds(part)
+    return kinds
 
 
-def _annotation(root: type[BaseModel], place: Sequence[str | int]) -> Any:
+def _annotation(root: type[BaseModel], place: Place) -> Any:
     annotation: Any = root
     for part in place:
         if isinstance(part, str):
@@ -65,13 +79,17 @@ def _annotation(root: type[BaseModel], place: Sequence[str | int]) -> Any:
     return annotation
 
 
-def _suggestion(root: type[BaseModel], place: Sequence[str | int]) -> str:
+def _suggestion(root: type[BaseModel], place: Place) -> str:
     """The nearest name in the same table, or else in any other."""
-    wrong, siblings = str(place[-1]).lower(), list(settings(_annotation(root, place[:-1])))
-    homes = {name: f"{table}.{name}" for table, kind in settings(root).items() for name in settings(kind)}
-    homes |= {name: name for name in siblings}
-    nearest = [wrong] if wrong in homes else get_close_matches(wrong, siblings, 1) or get_close_matches(wrong, homes, 1)
-    return f"; did you mean {homes[nearest[0]]}?" if nearest else f"; choose from {', '.join(siblings)}"
+    wrong = str(place[-1]).lower()
+    siblings = list(settings(_annotation(root, place[:-1])))
+    full_names = {name: f"{table}.{name}" for table, kind in settings(root).items() for name in settings(kind)}
+    full_names |= {name: name for name in siblings}
+    if wrong in full_names:
+        return f"; did you mean {full_names[wrong]}?"
+    if nearest := get_close_matches(wrong, siblings, 1) or get_close_matches(wrong, full_names, 1):
+        return f"; did you mean {full_names[nearest[0]]}?"
+    return f"; choose from {', '.join(siblings)}"
 
 
 def _read(root: type[BaseModel], path: Path) -> dict[str, Any]:
@@ -92,7 +110,9 @@ def _anchored(value: Any, annotation: Any, folder: Path) -> Any:
         return {name: _anchored(part, settings(annotation).get(name), folder) for name, part in value.items()}
     if isinstance(value, list):
         return [_anchored(part, annotation, folder) for part in value]
-    return folder / Path(value).expanduser() if isinstance(value, str) and Path in _kinds(annotation) else value
+    if isinstance(value, str) and Path in _kinds(annotation):
+        return folder / Path(value).expanduser()
+    return value
 
 
 def _environment(root: type[BaseModel]) -> Iterator[tuple[str, str]]:
@@ -107,14 +127,17 @@ def _set(root: type[BaseModel], table: dict[str, Any], place: list[str], value: 
         table = table.setdefault(name, {})
         if not isinstance(table, dict):
             raise UserError(f"cannot set {'.'.join(place)}: {name} is not a single table")
-    table[place[-1]] = _parsed(value, _kinds(_annotation(root, place))) if isinstance(value, str) else value
+    if isinstance(value, str):
+        value = _parsed(value, _kinds(_annotation(root, place)))
+    table[place[-1]] = value
 
 
 def _parsed(text: str, kinds: list[Any]) -> object:
     """Text stays text where the setting takes it. Anything else is a TOML value, and a list may be just `a,b`."""
     if list in kinds and not text.startswith("["):
         return [part.strip() for part in text.split(",") if part.strip()]
-    if any(kind in kinds for kind in (str, SecretStr, Path)) and list not in kinds and dict not in kinds:
+    takes_text = any(kind in kinds for kind in (str, SecretStr, Path))
+    if takes_text and list not in kinds and dict not in kinds:
         return text
     try:
         return tomllib.loads(f"value = {text}")["value"]

@@ -14,18 +14,23 @@ from mahalo.config.input import matches
 from mahalo.model.result import RANGE_SIGMAS, Result
 from mahalo.records.batch import Names
 
-# Beyond this a feature is at fault in its own right, even if another is more to blame.
 PLAIN_SIGMAS = 5.0
-_matches = lru_cache(maxsize=1 << 17)(matches)
-_YEAR_9000 = datetime(9000, 1, 1, tzinfo=UTC).timestamp()
+"""Beyond this a feature is at fault in its own right, even if another is more to blame."""
+_LATEST_TIME = datetime(9000, 1, 1, tzinfo=UTC).timestamp()
+"""A later time stamp could overflow a `datetime`, so no repeat of a window is sought for it."""
+
+_matches = lru_cache(maxsize=1 << 17)(matches)  # Room for the keys of a full partition under a few windows.
 
 
 def judge(result: Result, rules: list[Rule]) -> tuple[Flags, Flags]:
     """Which alarms are chiefly due to a change that does not matter, and which plainly show one that does."""
-    rows, (dismissed, plain) = np.flatnonzero(result.alarm), np.zeros((2, len(result)), bool)
+    dismissed = np.zeros(len(result), bool)
+    plain = np.zeros(len(result), bool)
+    rows = np.flatnonzero(result.alarm)
     if rules and len(rows) and result.features:
         matters, sigmas = _effects(result, rows, rules)
-        dismissed[rows] = ~matters[np.arange(len(rows)), result.ranking(rows, 1)[:, 0]]
+        most_to_blame = result.ranking(rows, 1)[:, 0]
+        dismissed[rows] = ~matters[np.arange(len(rows)), most_to_blame]
         plain[rows] = (matters & (sigmas > PLAIN_SIGMAS)).any(axis=1)
     return dismissed, plain
 
@@ -33,19 +38,21 @@ def judge(result: Result, rules: list[Rule]) -> tuple[Flags, Flags]:
 def _effects(result: Result, rows: Ints, rules: list[Rule]) -> tuple[Flags, Floats]:
     """For each row and feature, whether its change passes its rule, and how many standard deviations it is."""
     observed, expected, spread, implied, implied_spread, _ = (part[rows] for part in result.evidence)
-    # As in `Result.cause`: a value within its range is judged against what the other features imply.
-    related = (abs(observed - expected) <= RANGE_SIGMAS * spread) & (
-        abs(observed - implied) > RANGE_SIGMAS * implied_spread
-    )
     with np.errstate(all="ignore"):
         sigmas = abs(observed - expected) / spread
-    expected = np.where(related, implied, expected)
-    change, matters = observed - expected, np.ones(observed.shape, bool)
-    for rule in reversed(rules):
+
+    # As in `Result.cause`: a value within its range is judged against what the other features imply.
+    within_range = abs(observed - expected) <= RANGE_SIGMAS * spread
+    unlike_implied = abs(observed - implied) > RANGE_SIGMAS * implied_spread
+    expected = np.where(within_range & unlike_implied, implied, expected)
+    change = observed - expected
+    effects = {"up": change, "down": -change, "both": abs(change)}
+
+    matters = np.ones(observed.shape, bool)
+    for rule in reversed(rules):  # So that the first rule that matches a feature has the last word.
         columns = _matching(result.features, rule.features)
-        effect = {"up": change, "down": -change, "both": abs(change)}[rule.direction][:, columns]
         least = np.maximum(rule.min_change, rule.min_relative_change * abs(expected[:, columns]))
-        matters[:, columns] = effect >= least
+        matters[:, columns] = effects[rule.direction][:, columns] >= least
     return matters, sigmas
 
 
@@ -70,18 +77,28 @@ def _in_any(windows: list[Maintenance], config: Config, keys: Names, times: Floa
 
 
 def _during(window: Maintenance, zone: ZoneInfo, times: Floats) -> Flags:
+    starts = _starts(window, zone, times)
+    latest_start = starts[np.searchsorted(starts, times, side="right") - 1]
+    elapsed = times - latest_start
+    return np.asarray((elapsed >= 0) & (elapsed < window.duration))
+
+
+def _starts(window: Maintenance, zone: ZoneInfo, times: Floats) -> Floats:
+    """When the window first opens, and each repeat that may hold one of `times`, in order."""
     first = window.start if window.start.tzinfo else window.start.replace(tzinfo=zone)
     starts = [first.timestamp()]
     if window.repeat:
         period = REPEATS[window.repeat]
-        turns = np.unique((times[(times >= starts[0]) & (times < _YEAR_9000)] - starts[0]) // period.total_seconds())
-        # Adding days keeps the clock time, so daylight saving can move a start into a neighbouring turn.
-        starts += [(first + turn * period).timestamp() for turn in np.unique([turns - 1, turns, turns + 1]) if turn > 0]
-    since = times - np.array(starts)[np.searchsorted(starts, times, side="right") - 1]
-    return np.asarray((since >= 0) & (since < window.duration))
+        later = times[(times >= starts[0]) & (times < _LATEST_TIME)]
+        repeats = np.unique((later - starts[0]) // period.total_seconds())
+        # Adding days keeps the clock time, so daylight saving can move a start into a neighbouring period.
+        nearby = np.unique([repeats - 1, repeats, repeats + 1])
+        starts += [(first + repeat * period).timestamp() for repeat in nearby if repeat > 0]
+    return np.array(starts)
 
 
 def _matching(names: Sequence[str], patterns: list[str]) -> Flags:
     if "*" in patterns:
         return np.ones(len(names), bool)
-    return np.fromiter(map(_matches, names, [tuple(patterns)] * len(names)), bool, len(names))
+    hashable = tuple(patterns)
+    return np.fromiter((_matches(name, hashable) for name in names), bool, len(names))

@@ -20,8 +20,17 @@ STAGES = tuple(np.searchsorted(SAMPLED, [4, 16, 64], "right").tolist())
 WAYS = ("high", "low", "above", "below")
 """A feature is high or low for its baseline, and above or below what the other features imply."""
 _OPPOSITE = {"high": "low", "low": "high", "above": "below", "below": "above"}
-MAX_TERMS, NOISE = 64, 0.1
-_UNIT = 1024  # Terms are summed as integers, so that sums are exact and short in JSON.
+MAX_TERMS = 64
+"""Bounds a stored signature, however many features there are."""
+NOISE_FLOOR = 0.1
+"""A mean log departure up to this is chance."""
+CHANCE_SHARE = 0.25
+"""So is this share of the largest departure: among many features, some always stray a little."""
+_MAX_SIGMAS = 1e3
+"""A feature that has never varied departs without bound, and must not drown out the others."""
+_DECIMALS = 3
+_FIXED_POINT = 1024
+"""Logs are summed as whole multiples of one over this, so that sums are exact, and short in JSON."""
 
 Terms = dict[str, float]
 
@@ -40,12 +49,16 @@ class Signature(BaseModel):
         squares: defaultdict[str, float] = defaultdict(float)
         for name, size in self.terms.items():
             squares[name.partition(":")[2]] += size**2
-        return sum(squares.values()) ** 2 / (sum(square**2 for square in squares.values()) or 1)
+        fourth_powers = sum(square**2 for square in squares.values())
+        return sum(squares.values()) ** 2 / fourth_powers if fourth_powers else 0.0
 
     def reversed(self) -> "Signature":
         """The same departures in the opposite direction."""
-        parts = ((name.partition(":"), size) for name, size in self.terms.items())
-        return Signature(terms={f"{_OPPOSITE.get(way)}:{feature}": size for (way, _, feature), size in parts})
+        terms = {}
+        for name, size in self.terms.items():
+            way, _, feature = name.partition(":")
+            terms[f"{_OPPOSITE.get(way)}:{feature}"] = size
+        return Signature(terms=terms)
 
 
 class Match(BaseModel):
@@ -63,7 +76,7 @@ class Match(BaseModel):
     """From 0 to 1."""
 
 
-class _State(BaseModel, allow_inf_nan=False, defer_build=True):
+class _StoredSketch(BaseModel, allow_inf_nan=False, defer_build=True):
     samples: NonNegativeInt
     sums: dict[str, list[Annotated[int, Field(ge=0, lt=2**32)]]]
     earlier: list[Terms] = []
@@ -73,9 +86,11 @@ def departures(result: Result, rows: Ints) -> Ints:
     """(n, d, 4) for explained rows: the log of each deviation beyond one sigma, under its one of `WAYS`."""
     observed, expected, spread, implied, implied_spread, _ = (part[rows] for part in result.evidence)
     with np.errstate(all="ignore"):
-        plain, given = (observed - expected) / spread, (observed - implied) / implied_spread
-    sigmas = np.stack([plain, -plain, given, -given], axis=2)
-    return (np.log(np.minimum(np.fmax(sigmas, 1), 1e3)) * _UNIT).astype(np.int64)
+        marginal = (observed - expected) / spread
+        conditional = (observed - implied) / implied_spread
+    sigmas = np.stack([marginal, -marginal, conditional, -conditional], axis=2)
+    sigmas = np.minimum(np.fmax(sigmas, 1), _MAX_SIGMAS)  # `fmax` makes a missing value no departure.
+    return (np.log(sigmas) * _FIXED_POINT).astype(np.int64)
 
 
 class Sketch:
@@ -87,10 +102,13 @@ class Sketch:
         self._samples = 0
         self._earlier: list[Terms] = []
         self._features: tuple[str, ...] = ()
-        self._sums: Any = None
+        self._sums: Ints = np.zeros((0, len(WAYS)), np.int64)
+        """Of `departures`: a row for each of `_features`."""
         if state:
-            saved = _State.model_validate(state)
-            self._samples, self._earlier, self._features = saved.samples, saved.earlier, tuple(saved.sums)
+            saved = _StoredSketch.model_validate(state)
+            self._samples = saved.samples
+            self._earlier = saved.earlier
+            self._features = tuple(saved.sums)
             self._sums = np.array(list(saved.sums.values()), np.int64).reshape(len(saved.sums), len(WAYS))
 
     def note(self, features: tuple[str, ...], departure: Ints) -> None:
@@ -98,14 +116,13 @@ class Sketch:
         if self._samples in STAGES:
             self._earlier.append(self._terms())
         self._samples += 1
-        if self._sums is None:
-            self._features, self._sums = features, departure.copy()
+        if not self._features:
+            self._features = features
+            self._sums = departure.copy()
         elif features is self._features or features == self._features:
             self._sums += departure
         else:
-            sums = self._by_feature()
-            aligned = [sums.pop(name, [0] * len(WAYS)) for name in features]
-            self._features, self._sums = (*features, *sums), np.array([*aligned, *sums.values()], np.int64)
+            self._lead_with(features)
             self._sums[: len(features)] += departure
 
     def signature(self) -> Signature:
@@ -115,16 +132,25 @@ class Sketch:
         """JSON data, from which `Sketch(state)` carries on."""
         return {"samples": self._samples, "sums": self._by_feature(), "earlier": list(self._earlier)}
 
+    def _lead_with(self, features: tuple[str, ...]) -> None:
+        """Put the rows of these features first, and keep those of the others that have departed."""
+        others = self._by_feature()
+        leading = [others.pop(name, [0] * len(WAYS)) for name in features]
+        self._features = (*features, *others)
+        self._sums = np.array([*leading, *others.values()], np.int64)
+
     def _terms(self) -> Terms:
-        """The mean departures, less a quarter of the largest: among many features the small ones are chance."""
-        means = np.zeros(0) if self._sums is None else self._sums.ravel() / (_UNIT * max(self._samples, 1))
-        sizes = means - max(NOISE, means.max(initial=0) / 4)
-        terms = sorted(
-            (-size, f"{WAYS[i % len(WAYS)]}:{self._features[i // len(WAYS)]}")
-            for i, size in zip(np.flatnonzero(sizes > 1e-3).tolist(), sizes[sizes > 1e-3].tolist(), strict=True)
-        )
-        return {name: round(-size, 3) for size, name in terms[:MAX_TERMS]}
+        """The mean departures, less what may be chance. The largest comes first."""
+        means = self._sums.ravel() / (_FIXED_POINT * max(self._samples, 1))
+        sizes = means - max(NOISE_FLOOR, CHANCE_SHARE * means.max(initial=0))
+        kept = np.flatnonzero(sizes > 10**-_DECIMALS)
+        terms = {}
+        for cell, size in zip(kept.tolist(), sizes[kept].tolist(), strict=True):
+            feature, way = divmod(cell, len(WAYS))
+            terms[f"{WAYS[way]}:{self._features[feature]}"] = size
+        largest = sorted(terms, key=lambda name: (-terms[name], name))[:MAX_TERMS]
+        return {name: round(terms[name], _DECIMALS) for name in largest}
 
     def _by_feature(self) -> dict[str, list[int]]:
-        rows = [] if self._sums is None else self._sums.tolist()
-        return dict(sorted((name, row) for name, row in zip(self._features, rows, strict=True) if any(row)))
+        rows = zip(self._features, self._sums.tolist(), strict=True)
+        return dict(sorted((name, row) for name, row in rows if any(row)))

@@ -11,10 +11,11 @@ from pydantic import BaseModel, ConfigDict
 from mahalo.arrays import Ints
 from mahalo.config.labels import LabelSettings
 from mahalo.incidents.incident import Incident
-from mahalo.incidents.signature import Match, Signature, Terms
+from mahalo.incidents.signature import CHANCE_SHARE, Match, Signature, Terms
 from mahalo.records.batch import Names
 
 MAX_MATCHES = 3
+"""More would crowd an alert."""
 CLOSE = 0.8
 """The similarity from which a label of normal has its effect."""
 BROAD = 5
@@ -24,6 +25,8 @@ LEEWAY = 2
 
 
 class Stored(BaseModel):
+    """An entry of a label store."""
+
     model_config = ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True)
 
     version: Literal[1] = 1
@@ -51,10 +54,12 @@ class Case(Stored):
         """Whether the other's features stray no more than about `LEEWAY` times as far."""
         own = max(max(terms.values(), default=0) for terms in self.stages)
         theirs = max(other.signature.terms.values(), default=0)
-        return theirs <= own + 0.75 * log(LEEWAY)  # A signature holds three quarters of its largest log.
+        return theirs <= own + (1 - CHANCE_SHARE) * log(LEEWAY)  # The largest term is a log, less its chance share.
 
 
 class Label(Stored):
+    """What an operator called an incident. A `normal` one needed no action."""
+
     text: str
     normal: bool = False
 
@@ -81,6 +86,8 @@ class Weights(Stored):
 
 
 class Example(NamedTuple):
+    """A labelled incident."""
+
     case: Case
     label: Label
 
@@ -96,35 +103,40 @@ class LabelIndex:
     def __init__(self, examples: Iterable[Example] = (), weights: Weights | None = None) -> None:
         self.examples: Mapping[str, Example] = {example.case.id: example for example in examples}
         self.weights = weights or Weights()
-        self._stages = [(known, terms) for _, known in sorted(self.examples.items()) for terms in known.case.stages]
-        self._labels = label_codes(known for known, _ in self._stages)
-        self._numbers: dict[str, list[int]] = {}
-        holders = defaultdict(list)
-        for number, (known, terms) in enumerate(self._stages):
-            self._numbers.setdefault(known.case.id, []).append(number)
+        # An entry is one stage of one example.
+        self._entries = [(known, terms) for _, known in sorted(self.examples.items()) for terms in known.case.stages]
+        self._labels = label_codes(known for known, _ in self._entries)
+        self._entries_of: dict[str, list[int]] = {}
+        postings = defaultdict(list)
+        for entry, (known, terms) in enumerate(self._entries):
+            self._entries_of.setdefault(known.case.id, []).append(entry)
             for name, size in self.weights.direction(terms).items():
-                holders[name].append((number, size))
-        self._holders = {name: tuple(map(np.array, zip(*pairs, strict=True))) for name, pairs in holders.items()}
+                postings[name].append((entry, size))
+        self._postings = {name: tuple(map(np.array, zip(*pairs, strict=True))) for name, pairs in postings.items()}
+        """An inverted index: for each term, the entries that have it, and its size in each."""
 
     def closest(self, case: Case, least: float) -> list[tuple[float, Example]]:
         """For each label its other incident that was most similar at any stage, if at least `least`; the best first."""
-        similarity = np.zeros(len(self._stages))
+        similarity = np.zeros(len(self._entries))
         for name, size in self.weights.direction(case.signature.terms).items():
-            if name in self._holders:
-                numbers, sizes = self._holders[name]
-                similarity[numbers] += size * sizes
-        similarity[self._numbers.get(case.id, [])] = 0
+            if name in self._postings:
+                entries, sizes = self._postings[name]
+                similarity[entries] += size * sizes
+        similarity[self._entries_of.get(case.id, [])] = 0
+
         near = np.flatnonzero(similarity >= least)
-        near = near[np.argsort(-similarity[near], kind="stable")]
-        best = near[np.sort(np.unique(self._labels[near], return_index=True)[1])]
-        return [(float(similarity[number]), self._stages[number][0]) for number in best.tolist()]
+        ranked = near[np.argsort(-similarity[near], kind="stable")]
+        _, first_of_label = np.unique(self._labels[ranked], return_index=True)
+        best = ranked[np.sort(first_of_label)]
+        return [(float(similarity[entry]), self._entries[entry][0]) for entry in best.tolist()]
 
 
 class Library:
     """Annotates incidents from an `index`, which another thread may replace at any time."""
 
     def __init__(self, settings: LabelSettings | None = None, index: LabelIndex | None = None) -> None:
-        self.settings, self.index = settings or LabelSettings(), index or LabelIndex()
+        self.settings = settings or LabelSettings()
+        self.index = index or LabelIndex()
 
     def annotate(self, incident: Incident) -> Incident:
         """The incident with `similar` filled in, and `severity` or `muted` changed if it is known to be normal."""
@@ -134,9 +146,7 @@ class Library:
         found = self.index.closest(case, self.settings.min_similarity)
         matches = [_match(*pair) for pair in found] or self._reversed(case)
         incident = incident.changed(similar=matches[:MAX_MATCHES])
-        close = [example for similarity, example in found if similarity >= CLOSE]
-        # Any close fault outweighs a closer normal: a needless page costs less than a missed one.
-        if close and all(label.normal for _, label in close) and any(_within(case, known) for known, _ in close):
+        if _passes_as_normal(case, [example for similarity, example in found if similarity >= CLOSE]):
             return incident.changed(severity="info", muted=incident.muted or self.settings.normal == "silence")
         return incident
 
@@ -151,14 +161,23 @@ class Library:
         ]
 
 
-def _within(case: Case, known: Case) -> bool:
+def _passes_as_normal(case: Case, close: list[Example]) -> bool:
+    # Any close fault outweighs a closer normal: a needless page costs less than a missed one.
+    return all(label.normal for _, label in close) and any(_within_leeway(case, known) for known, _ in close)
+
+
+def _within_leeway(case: Case, known: Case) -> bool:
     # A score grows with the square of a Gaussian deviation.
     return known.reaches(case) and case.alarms <= LEEWAY * known.alarms and case.peak <= LEEWAY**2 * known.peak
 
 
 def _match(similarity: float, example: Example) -> Match:
     case, label = example
-    alike = round(similarity, 2)
     return Match(
-        label=label.text, normal=label.normal, incident=case.id, key=case.key, started=case.started, similarity=alike
+        label=label.text,
+        normal=label.normal,
+        incident=case.id,
+        key=case.key,
+        started=case.started,
+        similarity=round(similarity, 2),
     )

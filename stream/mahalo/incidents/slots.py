@@ -7,6 +7,8 @@ import numpy as np
 
 from mahalo.arrays import Ints
 
+_LEAST_GROWTH = 16
+
 
 class Slots:
     """Gives keys rows of `table`, and uses freed rows again. A free row is all zeros."""
@@ -14,6 +16,7 @@ class Slots:
     def __init__(self, dtype: np.dtype[np.void]) -> None:
         self.table = np.zeros(0, dtype)
         self.of: dict[str, int] = {}
+        """Each key's slot."""
         self.keys: list[str] = []
         """By slot."""
         self._free: list[int] = []
@@ -24,17 +27,24 @@ class Slots:
 
     def claim(self, key: str) -> int:
         """The key's slot, made if need be. That may replace `table`."""
-        if key not in self.of:
-            if not self._free:
-                held, more = len(self.table), len(self.table) + 16
-                self.table = np.append(self.table, np.zeros(more, self.table.dtype))
-                self.keys += [""] * more
-                self._free += range(held, held + more)
-            self.of[key] = self._free.pop()
-            self.keys[self.of[key]] = key
-        return self.of[key]
+        if key in self.of:
+            return self.of[key]
+        if not self._free:
+            self._grow()
+        slot = self._free.pop()
+        self.of[key] = slot
+        self.keys[slot] = key
+        return slot
 
     def free(self, key: str) -> None:
         if (slot := self.of.pop(key, None)) is not None:
             self.table[slot] = 0
             self._free.append(slot)
+
+    def _grow(self) -> None:
+        """Double the table, so that claiming a slot takes constant time on average."""
+        held = len(self.table)
+        added = held + _LEAST_GROWTH
+        self.table = np.append(self.table, np.zeros(added, self.table.dtype))
+        self.keys += [""] * added
+        self._free += range(held, held + added)

@@ -7,6 +7,7 @@ from urllib.parse import quote
 from zoneinfo import ZoneInfo
 
 from mahalo.config import Config
+from mahalo.escaping import escape_controls
 from mahalo.incidents.incident import Incident
 from mahalo.model.result import Cause
 
@@ -97,7 +98,7 @@ def advice(incident: Incident) -> list[str]:
 
 def printable(text: str) -> str:
     """Users' text on one line of bounded length, with no control characters."""
-    escaped = text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    escaped = escape_controls(text)
     return escaped if len(escaped) <= _NAME_LENGTH else escaped[: _NAME_LENGTH - 1] + "…"
 
 

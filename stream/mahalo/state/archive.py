@@ -13,19 +13,24 @@ from mahalo.records.output import replacing
 from mahalo.state.snapshot import Base, Key, UnusableState, dumps, loads
 
 _LENGTH_BYTES = 8
+_END = bytes(_LENGTH_BYTES)
+"""It tells a whole file from one that was cut between two snapshots."""
 
 
 def write(path: Path, base: Base, keys: Iterable[Key]) -> None:
     """Replace the file in one step, so that a crash leaves the old one or the new."""
     with replacing(path) as draft, draft.open("wb") as file:
-        for data in chain([dumps(base)], map(dumps, keys), [b""]):
-            file.write(len(data).to_bytes(_LENGTH_BYTES, "little") + data)
+        for data in map(dumps, chain([base], keys)):
+            file.write(len(data).to_bytes(_LENGTH_BYTES, "little"))
+            file.write(data)
+        file.write(_END)
 
 
 def read(path: Path) -> tuple[Base, Iterator[Key]]:
     """The keys are read as they are asked for."""
     snapshots = _snapshots(path)
-    return loads(next(snapshots, b""), Base), (loads(data, Key) for data in snapshots)
+    base = loads(next(snapshots, b""), Base)
+    return base, (loads(data, Key) for data in snapshots)
 
 
 def save_reference(path: Path, config: Config, states: Mapping[str, KeyState]) -> None:
@@ -46,8 +51,8 @@ def load_reference(config: Config) -> Mapping[str, KeyState]:
 
 
 @lru_cache(maxsize=1)
-def _reference(path: Path, edition: object) -> tuple[Base, dict[str, KeyState]]:
-    """All partitions of a process share one copy."""
+def _reference(path: Path, file_version: object) -> tuple[Base, dict[str, KeyState]]:
+    """All partitions of a process share one copy, until `file_version` shows that the file was replaced."""
     base, keys = read(path)
     return base, {key.name: key.models for key in keys}
 
@@ -55,7 +60,7 @@ def _reference(path: Path, edition: object) -> tuple[Base, dict[str, KeyState]]:
 def _snapshots(path: Path) -> Iterator[bytes]:
     with path.open("rb") as file:
         size = os.fstat(file.fileno()).st_size
-        while (prefix := file.read(_LENGTH_BYTES)) != bytes(_LENGTH_BYTES):
+        while (prefix := file.read(_LENGTH_BYTES)) != _END:
             length = int.from_bytes(prefix, "little")
             if len(prefix) < _LENGTH_BYTES or length > size - file.tell():
                 raise UnusableState("the file is cut short, or is not Mahalo's")

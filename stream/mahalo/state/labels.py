@@ -22,7 +22,12 @@ if TYPE_CHECKING:
     from mahalo.pipeline import Outcome
 
 FILE = "labels.sqlite"
-MAX_LABELS = MAX_RECENT = 10_000
+MAX_LABELS = 10_000
+"""Every member holds all labelled incidents in memory."""
+MAX_RECENT = 10_000
+"""How many of the latest incidents can still be labelled."""
+_LOCK_WAIT_SECONDS = 30
+
 Entries = Mapping[str, Stored | None]
 """By name. None deletes."""
 
@@ -46,44 +51,58 @@ class LabelStore(ABC):
         """Store what the detector has to add."""
 
     @abstractmethod
-    def _recent(self, id: str) -> bytes | None: ...
+    def _recent(self, id: str) -> bytes | None:
+        """The stored case of a recent incident."""
 
     def find(self, id: str) -> Case:
         """A recent or labelled incident."""
-        case: Case | None = _parse(f"case/{id}", self._recent(id)) or self._entries.get(f"case/{id}")
+        case: Case | None = _parse(_case_name(id), self._recent(id)) or self._entries.get(_case_name(id))
         if case is None:
             raise UserError(f"{self} has no recent incident with the id {id!r}; an alert or the status page shows it")
         return case
 
     def label(self, examples: Sequence[Example]) -> None:
-        if len({*self.library.index.examples, *(case.id for case, _ in examples)}) > MAX_LABELS:
+        labelled = self.library.index.examples.keys() | {case.id for case, _ in examples}
+        if len(labelled) > MAX_LABELS:
             raise UserError(f"at most {MAX_LABELS:,} incidents can be labelled; none was added")
-        self.write({name: part for known in examples for name, part in zip(_names(known.case.id), known, strict=True)})
+        entries: dict[str, Stored] = {}
+        for case, label in examples:
+            entries[_case_name(case.id)] = case
+            entries[_label_name(case.id)] = label
+        self.write(entries)
 
     def unlabel(self, id: str) -> None:
         if id not in self.library.index.examples:
             raise UserError(f"{self} has no label for {id!r}; `mahalo label --list` shows those it has")
-        self.write(dict.fromkeys(_names(id)))
+        self.write({_case_name(id): None, _label_name(id): None})
 
     def remember(self, outcome: "Outcome") -> None:
         """The sink that keeps incidents for labelling, and completes those that were labelled while open."""
         if cases := [Case.of(incident) for incident in outcome.incidents if incident.signature]:
-            self._keep(cases, {f"case/{case.id}": case for case in cases if self._completes(case)})
+            self._keep(cases, {_case_name(case.id): case for case in cases if self._completes(case)})
 
     def _completes(self, case: Case) -> bool:
-        if not (known := self.library.index.examples.get(case.id)) or case.alarms <= known.case.alarms:
+        """Whether this is a later view of a labelled incident, and should replace the stored one."""
+        known = self.library.index.examples.get(case.id)
+        if known is None or case.alarms <= known.case.alarms:
             return False
+        if not known.label.normal:
+            return True
         # What was called normal must not come to stand for an outage that followed it.
         alike = Weights().similarity(known.case.signature.terms, case.signature.terms) >= CLOSE
-        return not known.label.normal or (alike and known.case.reaches(case))
+        return alike and known.case.reaches(case)
 
     def _absorb(self, stored: Iterable[tuple[str, bytes | None]]) -> None:
-        entries = self._entries | {name: _parse(name, data) for name, data in stored}
-        self._entries = entries = {name: entry for name, entry in entries.items() if entry}
-        labelled = [(entry, entries.get(_names(entry.id)[1])) for entry in entries.values() if isinstance(entry, Case)]
-        self.library.index = LabelIndex(
-            [Example(case, label) for case, label in labelled if label], entries.get("weights")
-        )
+        """Take in stored entries by name, and index the labels anew."""
+        merged = self._entries | {name: _parse(name, data) for name, data in stored}
+        entries = {name: entry for name, entry in merged.items() if entry}
+        examples = [
+            Example(case, entries[_label_name(case.id)])
+            for case in entries.values()
+            if isinstance(case, Case) and _label_name(case.id) in entries
+        ]
+        self._entries = entries
+        self.library.index = LabelIndex(examples, entries.get("weights"))
 
 
 class LabelFolder(LabelStore):
@@ -105,9 +124,10 @@ class LabelFolder(LabelStore):
     def _keep(self, recent: list[Case], entries: Entries) -> None:
         stored = [(name, encode(entry)) for name, entry in entries.items()]
         self._path.parent.mkdir(parents=True, exist_ok=True)
+        cases = [(case.id, encode(case)) for case in recent[-MAX_RECENT:]]
         with self._transaction() as db:
             db.executemany("REPLACE INTO entries VALUES (?, ?)", stored)
-            db.executemany("REPLACE INTO recent VALUES (?, ?)", [(c.id, encode(c)) for c in recent[-MAX_RECENT:]])
+            db.executemany("REPLACE INTO recent VALUES (?, ?)", cases)
             db.execute("DELETE FROM entries WHERE data IS NULL")
             db.execute("DELETE FROM recent WHERE rowid <= (SELECT max(rowid) FROM recent) - ?", [MAX_RECENT])
         if stored:
@@ -117,12 +137,13 @@ class LabelFolder(LabelStore):
         if not self._path.exists():
             return None
         with self._transaction() as db:
-            return next((data for (data,) in db.execute("SELECT data FROM recent WHERE name = ?", [id])), None)
+            row = db.execute("SELECT data FROM recent WHERE name = ?", [id]).fetchone()
+        return row[0] if row else None
 
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:
         try:
-            with closing(sqlite3.connect(self._path, timeout=30)) as db, db:
+            with closing(sqlite3.connect(self._path, timeout=_LOCK_WAIT_SECONDS)) as db, db:
                 for table in ("entries", "recent"):
                     db.execute(f"CREATE TABLE IF NOT EXISTS {table} (name TEXT PRIMARY KEY, data BLOB)")
                 yield db
@@ -135,12 +156,19 @@ def encode(entry: Stored | None) -> bytes | None:
 
 
 def _parse(name: str, data: bytes | None) -> Any:
+    if not data:
+        return None
+    kind, _, _ = name.partition("/")
     try:
-        return data and _KINDS[name.partition("/")[0]].model_validate_json(data)
+        return _KINDS[kind].model_validate_json(data)
     except (KeyError, ValidationError):
         log.warning("the stored entry %.80r is damaged or from a newer Mahalo; it is left as it is and not used", name)
         return None
 
 
-def _names(id: str) -> tuple[str, str]:
-    return f"case/{id}", f"label/{id}"
+def _case_name(id: str) -> str:
+    return f"case/{id}"
+
+
+def _label_name(id: str) -> str:
+    return f"label/{id}"

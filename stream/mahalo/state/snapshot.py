@@ -33,6 +33,7 @@ class Key(msgspec.Struct):
     name: str
     models: KeyState
     incident: dict[str, Any] | None = None
+    """What the incident tracker exports."""
     offset: int = 0
     """The key's records before this offset are in the snapshot."""
     serial: int = 0
@@ -49,10 +50,15 @@ class Base(msgspec.Struct):
 
     settings: Settings
     lasting: Settings
+    """Those that the models are built on, and cannot carry on without."""
     roster: dict[str, float] = {}
+    """When each key that is held last had a record."""
     newcomers: dict[str, int] = {}
+    """The record counts of the keys that have had too few to warm up."""
     crowded: bool = False
+    """Whether a key has been refused since room was last made."""
     clock: float = 0.0
+    """The latest broker timestamp, in seconds."""
     offset: int = 0
     serial: int = 0
 
