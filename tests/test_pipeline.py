@@ -41,5 +41,5 @@ def test_by_default_fewer_wide_keys_fit_than_narrow_ones(size, monkeypatch):
 def test_a_reset_frees_a_place():
     pipeline = Pipeline(Config.model_validate({"state": {"max_keys": 1}}), "file")
     pipeline.process(batch(["a"]))
-    pipeline.apply("reset", "a")
+    pipeline.apply("reset", ["a"])
     assert list(pipeline.process(batch(["b", "a"])).result.status) == ["warming", "rejected"]

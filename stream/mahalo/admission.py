@@ -1,7 +1,10 @@
 """Which keys a partition or file holds. It follows from the records alone, so that a replay gives the same ones."""
 
+import time
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from itertools import compress
+from itertools import compress, pairwise
+from typing import Any
 
 import numpy as np
 
@@ -9,105 +12,200 @@ from mahalo.arrays import Floats, Ints
 from mahalo.config import Config
 from mahalo.model.fleet import key_bytes, warmup_records
 from mahalo.records.batch import Batch, Names, Reject
+from mahalo.segments import Segment
+from mahalo.state.snapshot import Base
 
-DEFAULT_KEYS, DEFAULT_BYTES = 50_000, 5 * 10**9
-SWEEPS = 16
-"""Idle keys are looked for this often in each `state.idle_expiry`."""
-MAKE_ROOM_EVERY, NEWCOMER_PATIENCE = 60, 300
-ROOM = 0.1
+DEFAULT_KEYS = 50_000
+DEFAULT_BYTES = 5 * 10**9
+SWEEPS_PER_EXPIRY = 16
+"""A sweep visits every key, so it is rare. An idle key outstays `state.idle_expiry` by a sixteenth at most."""
+EVICT_EVERY = 60
+"""Seconds between evictions, while keys are being refused."""
+EVICT_AFTER = 300
+"""A newcomer can be evicted once it has had no record for this many seconds."""
+EVICTED_SHARE = 0.1
 """The share of places freed at a time. If it were all, a fleet of slow keys that does not fit would never warm up."""
+MAX_SECONDS_AHEAD = 3600
+"""A time that is further in the future does not move the clock, or one bad producer would expire every key."""
+NO_TIME = 0.0
+"""What the clock shows while it does not run."""
+TOO_MANY_KEYS = Reject("too_many_keys", "there is no room for another key (state.max_keys)")
 
 
 def capacity(config: Config, width: int) -> int:
     """How many keys of `width` features a partition may hold."""
-    return config.state.max_keys or min(DEFAULT_KEYS, max(DEFAULT_BYTES // key_bytes(config, width), 1))
+    if config.state.max_keys:
+        return config.state.max_keys
+    return min(DEFAULT_KEYS, max(DEFAULT_BYTES // key_bytes(config, width), 1))
 
 
-class Roster:
-    """Times are on the partition's clock: the latest broker timestamp so far, in seconds. A file's stays at 0."""
+class Admission:
+    """Gives keys places, and says when they lose them. Times are on the source's clock: its latest time so far."""
 
     def __init__(self, config: Config) -> None:
-        self.config = config
-        self.clock = 0.0
-        self.seen: dict[str, float] = {}
-        """When each key last had a record."""
+        self.clock = NO_TIME
+        self.last_seen: dict[str, float] = {}
+        """The keys that have a place, and when each last had a record."""
         self.newcomers: dict[str, int] = {}
         """The record counts of the keys that have had too few for the shortest warm-up."""
         self.crowded = False
-        """Whether a key has been refused since room was last made."""
-        self.changed: set[str] = set()
-        """Keys with a record or an edit since the store last emptied this."""
+        """Whether a key has been refused since the last eviction."""
+        self.horizon: float | None = None
+        """During a replay, the clock at its end: a time that was too far ahead then must not count now."""
+        self.configure(config)
 
-    def admit(self, batch: Batch, clock: Floats | None = None) -> Batch:
-        """Note the batch's keys, and reject the records of those that find no place. `clock` has a time per row."""
-        rows = np.delete(np.arange(len(batch)), list(batch.rejects)) if batch.rejects else np.arange(len(batch))
-        seen = last_by_key(batch.keys, rows, np.zeros(len(batch)) if clock is None else clock)
-        if not seen.keys() <= self.seen.keys() and (refused := self._place(batch, rows)):
-            full = Reject("too_many_keys", "there is no room for another key (state.max_keys)")
-            batch = replace(batch, rejects=batch.rejects | dict.fromkeys(refused, full))
-            rows, self.crowded = np.setdiff1d(rows, refused), True
-            seen = {key: time for key, time in seen.items() if key in self.seen}
-        if self.newcomers and not self.newcomers.keys().isdisjoint(seen):
-            self._count(batch.keys.take(rows))
-        self.seen.update(seen)
-        self.changed.update(seen)
-        if clock is not None and len(clock):
-            self.clock = float(clock[-1])
-        return batch
+    def configure(self, config: Config) -> None:
+        self._config = config
+        self._sweep_every = config.state.idle_expiry / SWEEPS_PER_EXPIRY
+        # Files often span months, with gaps. They lose no baseline unless the user has asked for a limit.
+        self._uses_event_time = bool(config.state.model_fields_set & {"idle_expiry", "max_keys"})
 
-    def remove(self, key: str) -> None:
-        self.seen.pop(key, None)
-        self.newcomers.pop(key, None)
+    def clock_by_row(self, batch: Batch, timestamps: Floats | None) -> Floats | None:
+        """What the clock shows at each row: by the broker's timestamps, or else by event time. None if it stands."""
+        if not len(batch) or (timestamps is None and not self._uses_event_time):
+            return None
+        times = batch.times if timestamps is None else timestamps
+        horizon = time.time() + MAX_SECONDS_AHEAD if self.horizon is None else self.horizon
+        credible = np.where(times <= horizon, times, NO_TIME)
+        return np.maximum(np.maximum.accumulate(credible), self.clock)
 
-    def leaving(self, now: float) -> list[str]:
-        """The keys that must go before a record at `now` is admitted."""
-        idle, keys = self.config.state.idle_expiry, []
-        if now // (idle / SWEEPS) > self.clock // (idle / SWEEPS):
-            keys = [key for key, seen in self.seen.items() if seen < now - idle]
-        if self.crowded and now // MAKE_ROOM_EVERY > self.clock // MAKE_ROOM_EVERY:
+    def split(self, whole: Segment) -> Iterator[Segment]:
+        """Cut the records before each row at which a key may have to go."""
+        cuts = [] if whole.clock is None else self._cuts(whole.batch, whole.clock)
+        if not cuts:
+            yield whole
+            return
+        for start, end in pairwise([0, *cuts, len(whole.batch)]):
+            yield whole.take(np.arange(start, end))
+
+    def expiring(self, segment: Segment) -> list[str]:
+        """The keys that must go before the segment is admitted."""
+        if segment.clock is None:
+            return []
+        now = float(segment.clock[0])
+        keys = []
+        if now // self._sweep_every > self.clock // self._sweep_every:
+            keys += self._idle(now)
+        if self.crowded and now // EVICT_EVERY > self.clock // EVICT_EVERY:
             self.crowded = False
-            since = now - NEWCOMER_PATIENCE
-            weak = sorted((count, self.seen[key], key) for key, count in self.newcomers.items())
-            keys += [key for _, seen, key in weak if now - idle <= seen < since][: int(ROOM * len(self.seen)) + 1]
+            keys += self._evictable(now)
         return keys
 
-    def pauses(self, batch: Batch, clock: Floats) -> Ints:
-        """The rows after the first before which a key may have to go."""
-        ticks = np.diff(clock // (self.config.state.idle_expiry / SWEEPS))
-        if clock[-1] // MAKE_ROOM_EVERY > clock[0] // MAKE_ROOM_EVERY:
-            new = len(set(batch.keys.names).difference(self.seen))
-            if self.crowded or (new and len(self.seen) + new > capacity(self.config, len(batch.features))):
-                ticks += np.diff(clock // MAKE_ROOM_EVERY)
-        return np.flatnonzero(ticks) + 1
+    def process(self, segment: Segment) -> Segment:
+        """Note the segment's keys, and reject the records of those that find no place."""
+        batch = segment.batch
+        rows = np.delete(np.arange(len(batch)), list(batch.rejects)) if batch.rejects else slice(None)
+        seen = _last_seen(batch.keys, rows, segment.clock)
+        if not seen.keys() <= self.last_seen.keys():
+            rows = np.arange(len(batch))[rows]
+            if refused := self._place(batch, rows, seen):
+                self.crowded = True
+                segment = segment._replace(
+                    batch=replace(batch, rejects=batch.rejects | dict.fromkeys(refused, TOO_MANY_KEYS))
+                )
+                rows = np.setdiff1d(rows, refused)
+                seen = {key: moment for key, moment in seen.items() if key in self.last_seen}
+        if self.newcomers and not self.newcomers.keys().isdisjoint(seen):
+            self._count_newcomers(batch.keys.take(rows))
+        self.last_seen.update(seen)
+        if segment.clock is not None:
+            self.clock = float(segment.clock[-1])
+        return segment
 
-    def _place(self, batch: Batch, rows: Ints) -> list[int]:
-        """Give places to new keys in the order of their records. Returns the rows that came without one."""
+    def remove(self, key: str) -> None:
+        self.last_seen.pop(key, None)
+        self.newcomers.pop(key, None)
+
+    def export(self) -> dict[str, Any]:
+        """The fields of a `Base` that belong to this stage."""
+        return {
+            "roster": dict(self.last_seen),
+            "newcomers": dict(self.newcomers),
+            "crowded": self.crowded,
+            "clock": self.clock,
+        }
+
+    def restore(self, base: Base) -> None:
+        self.last_seen = base.roster
+        self.newcomers = base.newcomers
+        self.crowded = base.crowded
+        self.clock = base.clock
+
+    def _cuts(self, batch: Batch, clock: Floats) -> list[int]:
+        ticks = np.diff(clock // self._sweep_every)
+        eviction_due = clock[-1] // EVICT_EVERY > clock[0] // EVICT_EVERY
+        if eviction_due and (self.crowded or not self._all_fit(batch.keys.names, len(batch.features))):
+            ticks += np.diff(clock // EVICT_EVERY)
+        cuts: list[int] = (np.flatnonzero(ticks) + 1).tolist()
+        return cuts
+
+    def _idle(self, now: float) -> list[str]:
+        # Keys that were seen while the clock stood have not been idle since 1970.
+        self.last_seen.update({key: now for key, seen in self.last_seen.items() if seen == NO_TIME})
+        since = now - self._config.state.idle_expiry
+        return sorted(key for key, seen in self.last_seen.items() if seen < since)
+
+    def _evictable(self, now: float) -> list[str]:
+        """Newcomers that have gone quiet, the fewest records first. Those that are idle are left to the sweep."""
+        earliest = now - self._config.state.idle_expiry
+        latest = now - EVICT_AFTER
+        ranked = sorted((count, self.last_seen[key], key) for key, count in self.newcomers.items())
+        quiet = [key for _, seen, key in ranked if earliest <= seen < latest]
+        return quiet[: int(EVICTED_SHARE * len(self.last_seen)) + 1]
+
+    def _all_fit(self, keys: Iterable[str], width: int) -> bool:
+        new = len(set(keys).difference(self.last_seen))
+        return not new or len(self.last_seen) + new <= capacity(self._config, width)
+
+    def _place(self, batch: Batch, rows: Ints, keys: dict[str, float]) -> list[int]:
+        """Give places to the new ones among `keys`, in the order of their records. Returns the rows left without."""
+        if self._all_fit(keys, len(batch.features)):
+            for key in keys:
+                if key not in self.last_seen:
+                    self._add(key)
+            return []
         names, codes = batch.keys
-        strangers = rows[np.array([name not in self.seen for name in names])[codes[rows]]]
-        widths = np.count_nonzero(~np.isnan(batch.values), axis=1)[strangers]
-        distinct, index = np.unique(widths, return_inverse=True)
-        limits = np.array([capacity(self.config, width) for width in distinct.tolist()])[index]
+        is_new = np.array([name not in self.last_seen for name in names])
+        new_rows = rows[is_new[codes[rows]]]
+        widths = np.count_nonzero(~np.isnan(batch.values), axis=1)[new_rows]
+        distinct_widths, width_codes = np.unique(widths, return_inverse=True)
+        limits = np.array([capacity(self._config, width) for width in distinct_widths.tolist()])[width_codes]
         # Only a key's first record of each width can win it a place.
-        tries = np.sort(np.unique(codes[strangers] * len(distinct) + index, return_index=True)[1])
-        placed = np.full(len(names), len(batch))
-        for row, limit in zip(strangers[tries].tolist(), limits[tries].tolist(), strict=True):
-            if len(self.seen) < limit and (key := names[codes[row]]) not in self.seen:
-                self.seen[key], self.newcomers[key], placed[codes[row]] = self.clock, 0, row
-        refused: list[int] = strangers[strangers < placed[codes[strangers]]].tolist()
+        _, firsts = np.unique(codes[new_rows] * len(distinct_widths) + width_codes, return_index=True)
+        firsts.sort()
+        placed_at = np.full(len(names), len(batch))
+        for row, limit in zip(new_rows[firsts].tolist(), limits[firsts].tolist(), strict=True):
+            key = names[codes[row]]
+            if len(self.last_seen) < limit and key not in self.last_seen:
+                self._add(key)
+                placed_at[codes[row]] = row
+        refused: list[int] = new_rows[new_rows < placed_at[codes[new_rows]]].tolist()
         return refused
 
-    def _count(self, keys: Names) -> None:
-        enough = warmup_records(self.config, 1)
+    def _add(self, key: str) -> None:
+        self.last_seen[key] = self.clock
+        self.newcomers[key] = 0
+
+    def _count_newcomers(self, keys: Names) -> None:
+        shortest_warmup = warmup_records(self._config, width=1)
         for key, count in zip(keys.names, np.bincount(keys.codes).tolist(), strict=False):
             if count and key in self.newcomers:
                 self.newcomers[key] += count
-                if self.newcomers[key] >= enough:
+                if self.newcomers[key] >= shortest_warmup:
                     del self.newcomers[key]
 
 
-def last_by_key(keys: Names, rows: Ints, values: Floats) -> dict[str, float]:
-    """For each key among `rows`, the value at the last of its rows."""
+def last_by_key(keys: Names, values: Floats) -> dict[str, float]:
+    """For each key that has a row, the value at its last row."""
     last = np.full(len(keys.names), -1)
-    np.maximum.at(last, keys.codes[rows], np.arange(len(rows)))
+    np.maximum.at(last, keys.codes, np.arange(len(values)))
     present = last >= 0
-    return dict(zip(compress(keys.names, present.tolist()), values[rows[last[present]]].tolist(), strict=True))
+    return dict(zip(compress(keys.names, present.tolist()), values[last[present]].tolist(), strict=True))
+
+
+def _last_seen(keys: Names, rows: Ints | slice, clock: Floats | None) -> dict[str, float]:
+    keys = keys.take(rows)
+    if clock is not None:
+        return last_by_key(keys, clock[rows])
+    counts = [len(keys.codes)] if len(keys.names) == 1 else np.bincount(keys.codes).tolist()
+    return dict.fromkeys(compress(keys.names, counts), NO_TIME)

@@ -10,22 +10,27 @@ from mahalo.config.loading import describe
 from mahalo.config.model import AlarmSettings, ModelSettings
 from mahalo.errors import UserError
 from mahalo.model.baseline import Baseline
-from mahalo.model.fleet import Fleet
 from mahalo.model.result import Explain, Result
+from mahalo.pipeline import Pipeline
 from mahalo.records.batch import NO_KEY
 from mahalo.records.frames import from_table
-from mahalo.state.archive import load_reference
 
 if TYPE_CHECKING:
     from mahalo.metric import Metric
 
-_SECTION_OF = dict.fromkeys(InputSettings.model_fields, "input") | dict.fromkeys(AlarmSettings.model_fields, "alarm")
+_SECTION_OF = {
+    **dict.fromkeys(["max_keys", "idle_expiry"], "state"),
+    **dict.fromkeys(InputSettings.model_fields, "input"),
+    **dict.fromkeys(AlarmSettings.model_fields, "alarm"),
+    **dict.fromkeys(ModelSettings.model_fields, "model"),
+}
 
 
 class Detector:
     """Scores records against a baseline for each key, then learns from them.
 
-    Settings are a `Config`, or the names in its `model`, `alarm` and `input` sections as keyword arguments.
+    Settings are a `Config`, or keyword arguments: `max_keys`, `idle_expiry`, and the names in its `model`, `alarm`
+    and `input` sections.
 
     >>> import numpy as np
     >>> X = np.random.default_rng(0).normal(size=(1000, 4))
@@ -37,7 +42,8 @@ class Detector:
 
     def __init__(self, config: Config | None = None, **settings: Any) -> None:
         self.config = configured(config or Config(), settings)
-        self.models = Fleet(self.config, load_reference(self.config))
+        self.pipeline = Pipeline(self.config, "detector", track_incidents=False)
+        self.models = self.pipeline.models
         self._features: tuple[str, ...] = ()
 
     def process(self, X: Any, keys: Any = None, times: Any = None, explain: Explain = "alarms") -> Result:
@@ -49,7 +55,7 @@ class Detector:
             raise UserError(f'explain must be "alarms" or "all", not {explain!r}')
         batch = from_table(X, self.config.input, keys, times)
         self._features = batch.features or self._features
-        return self.models.process(batch, explain)
+        return self.pipeline.process(batch, explain=explain).result
 
     def baseline(self, key: object = NO_KEY) -> Baseline:
         """What has been learned about a key."""
@@ -72,7 +78,7 @@ def configured(config: Config, settings: dict[str, Any]) -> Config:
         return config
     sections = config.model_dump(exclude_unset=True, by_alias=True)
     for name, value in settings.items():
-        section = "model" if name in ModelSettings.model_fields else _SECTION_OF.get(name, "model")
+        section = _SECTION_OF.get(name, "model")
         sections.setdefault(section, {})[name] = value
     try:
         return Config.model_validate(sections)

@@ -47,21 +47,30 @@ class MahalanobisDetector(base.AnomalyDetector):
         normalize: bool = False,
         distance: bool = False,
     ) -> None:
-        self.preset, self.half_life, self.window, self.refresh_every = preset, half_life, window, refresh_every
-        self.warmup, self.regularizer, self.ridge, self.normalize = warmup, regularizer, ridge, normalize
-        self._detector = Detector(**vars(self))
+        self.preset = preset
+        self.half_life = half_life
+        self.window = window
+        self.refresh_every = refresh_every
+        self.warmup = warmup
+        self.regularizer = regularizer
+        self.ridge = ridge
+        self.normalize = normalize
+        self._detector = Detector(**vars(self))  # So far, the attributes are exactly its settings.
         self.distance = distance
         self._forget_shape()
 
     def learn_one(self, x: dict[Any, Any]) -> None:
         single = self._load(x)
         if not (single and single.learn()):
-            self._detector.models.process(from_dict(x, self._detector.config.input))
+            self._detector.pipeline.process(from_dict(x, self._detector.config.input))
             self._forget_shape()
 
     def score_one(self, x: dict[Any, Any]) -> float:
         single = self._load(x)
-        return single.peek()[self.distance] if single else 0.0
+        if single is None:
+            return 0.0
+        score, distance = single.peek()
+        return distance if self.distance else score
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_names": None, "_single": None, "_pack": None}

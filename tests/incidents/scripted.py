@@ -30,7 +30,7 @@ def scripted(scores, keys=None, times=None, values=None, adopted=(), offsets=Non
 
 def track(scores, settings=None, config=None, **columns):
     tracker = Tracker(Config.model_validate({"incident": settings or {}, **(config or {})}), "hosts[0]")
-    return tracker.update(*scripted(scores, **columns))
+    return tracker.process(*scripted(scores, **columns))
 
 
 def story(incidents):

@@ -10,17 +10,20 @@ from tests.incidents.scripted import QUIET, scripted
 
 
 class Partition:
-    """Runs a watch on a simulated clock."""
+    """Runs a detector on a simulated clock."""
 
     def __init__(self, saved=None, **settings):
-        self.watch, self.now = SilenceDetector(Config(incident=settings), "s", saved or {}), 0
+        self.detector = SilenceDetector(Config(incident=settings), "s")
+        self.detector.restore(saved or {})
+        self.detector.live = True
+        self.now = 0
 
     def run(self, seconds, sending=lambda now: [], caught_up=True):
         events = []
         for self.now in range(self.now + 1, self.now + 1 + seconds):  # noqa: B020
             if keys := sending(self.now):
-                self.watch.hear(*scripted([QUIET] * len(keys), keys, offsets=[self.now] * len(keys)))
-            events += self.watch.sweep(self.now, caught_up=caught_up)
+                self.detector.process(*scripted([QUIET] * len(keys), keys, offsets=[self.now] * len(keys)))
+            events += self.detector.sweep(self.now, caught_up=caught_up)
         return [(event.key, event.resolution or event.event) for event in events]
 
 
@@ -38,14 +41,14 @@ def test_a_steady_key_that_stops_is_reported_once_and_resolves():
     partition = steady()
     assert partition.run(55, every(10, "b")) == []
     assert partition.run(600, every(10, "b")) == [("a", "opened")]
-    first = partition.watch.silent["a"]
+    first = partition.detector.silent["a"]
     assert (first.kind, first.severity, first.duration) == ("silence", "info", pytest.approx(61))
     assert partition.run(30, every(10, "a", "b")) == [("a", "recovered")]
     assert partition.run(200, every(10, "b")) == [("a", "opened")]
-    assert partition.watch.silent["a"].id != first.id
+    assert partition.detector.silent["a"].id != first.id
 
 
-def test_patience_follows_the_cadence():
+def test_the_timeout_follows_the_cadence():
     partition = Partition()
     partition.run(1500, every(60, "slow"))
     assert partition.run(290) == []
@@ -79,7 +82,7 @@ def test_a_stalled_consumer_is_nobodys_silence():
 def test_a_duration_watches_every_key_and_off_none():
     partition = Partition(silent_after="20s")
     assert partition.run(30, lambda now: ["once"] * (now == 1)) == [("once", "opened")]
-    assert partition.watch.silent["once"].severity == "warning"
+    assert partition.detector.silent["once"].severity == "warning"
     assert steady(silent_after="off").run(300) == []
 
 
@@ -91,8 +94,8 @@ def test_maintenance_mutes_silence():
 def test_the_next_owner_carries_on():
     partition = steady()
     partition.run(100, every(10, "b"))
-    heir = Partition(json.loads(json.dumps(partition.watch.export())))
-    assert heir.watch.silent == partition.watch.silent
+    heir = Partition(json.loads(json.dumps(partition.detector.export())))
+    assert heir.detector.silent == partition.detector.silent
     assert heir.run(100) == [("b", "opened")]
     assert heir.run(10, every(10, "a")) == [("a", "recovered")]
 
@@ -101,6 +104,6 @@ def test_a_key_that_is_gone_for_good_is_let_go(monkeypatch):
     monkeypatch.setattr("mahalo.incidents.silence.GIVE_UP", 500)
     partition = steady()
     partition.run(100)
-    assert [each.resolution for each in partition.watch.forget("a", "accepted")] == ["accepted"]
+    assert [each.resolution for each in partition.detector.forget("a", "accepted")] == ["accepted"]
     assert partition.run(1000) == [("b", "expired")]
-    assert partition.watch.export() == {}
+    assert partition.detector.export() == {}

@@ -91,9 +91,9 @@ def test_a_late_alarm_does_not_bypass_for_even_across_a_restart(row, opens, cut)
     config, rows = Config(incident={"for": "2m"}), np.arange(18)
     scores, times = np.array([QUIET] * 3 + [EXTREME] * 15), late(18, [row], 600)
     first, second = Tracker(config, "s"), Tracker(config, "s")
-    assert first.update(*scripted(scores[:cut], times=times[:cut])) == []
+    assert first.process(*scripted(scores[:cut], times=times[:cut])) == []
     second.restore("web", first.export("web"))
-    assert story(second.update(*scripted(scores[cut:], times=times[cut:], offsets=rows[cut:]))) == [("opened", opens)]
+    assert story(second.process(*scripted(scores[cut:], times=times[cut:], offsets=rows[cut:]))) == [("opened", opens)]
 
 
 def test_a_far_future_time_holds_a_wait_up_for_only_twenty_records():
@@ -126,14 +126,14 @@ def test_ids_differ_between_keys_and_within_one_message():
 
 def test_in_a_storm_only_the_most_urgent_need_be_brought_up_to_date():
     tracker = Tracker(Config(), "s")
-    tracker.update(*scripted([EXTREME] * 5 + [EXTREME + 1], keys="abcacb"))
+    tracker.process(*scripted([EXTREME] * 5 + [EXTREME + 1], keys="abcacb"))
     assert [(each.key, each.alarms) for each in tracker.open(fresh=1)] == [("a", 1), ("b", 2), ("c", 1)]
 
 
 @pytest.mark.parametrize("reason", ["accepted", "reset", "expired"])
 def test_closing_resolves_and_forgets(reason):
     tracker = Tracker(Config(), "s")
-    [opened] = tracker.update(*scripted([EXTREME, EXTREME, WEAK], keys="aab"))
+    [opened] = tracker.process(*scripted([EXTREME, EXTREME, WEAK], keys="aab"))
     assert [each.alarms for each in tracker.open()] == [2]
     [closed] = tracker.close("a", reason)
     assert (closed.id, closed.event, closed.resolution, closed.alarms) == (opened.id, "resolved", reason, 2)
@@ -144,7 +144,7 @@ def test_closing_resolves_and_forgets(reason):
 
 def test_quiet_keys_leave_nothing_behind():
     tracker, keys = Tracker(Config(), "s"), [f"k{number}" for number in range(100)]
-    tracker.update(*scripted([STRONG] * 100 + [QUIET] * 3000, keys=keys * 31))
+    tracker.process(*scripted([STRONG] * 100 + [QUIET] * 3000, keys=keys * 31))
     assert not any(map(tracker.export, keys))
 
 
@@ -153,7 +153,7 @@ def test_a_match_labelled_normal_is_muted_only_until_it_outgrows_the_labelled_in
     library = Library(
         LabelSettings(normal="silence"), LabelIndex([Example(Case.of(known), Label(text="backup", normal=True))])
     )
-    incidents = Tracker(Config(), "s", library).update(*scripted([EXTREME] * 17 + CALM))
+    incidents = Tracker(Config(), "s", library).process(*scripted([EXTREME] * 17 + CALM))
     assert story(incidents) == [("opened", 0), ("updated", 15), ("recovered", 36)]
     assert [(each.severity, each.muted) for each in incidents] == [
         ("info", True),
@@ -189,7 +189,7 @@ def test_incidents_do_not_depend_on_batches_other_keys_or_restarts(waits, runs, 
     def feed(tracker, rows):
         flagged = np.flatnonzero(np.isin(rows, sorted(adopted)[:3]))
         values = np.column_stack([latency[rows], np.full(len(rows), 100)])
-        return tracker.update(*scripted(scores[rows], keys[rows].tolist(), times[rows], values, flagged, rows))
+        return tracker.process(*scripted(scores[rows], keys[rows].tolist(), times[rows], values, flagged, rows))
 
     rows = np.arange(len(keys))
     whole, pieces, tracker = feed(Tracker(config, "s"), rows), [], Tracker(config, "s")

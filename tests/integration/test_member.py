@@ -10,7 +10,8 @@ from kafka.structs import MemberState
 
 from mahalo.errors import ServiceError
 from mahalo.kafka import store
-from mahalo.kafka.store import Store
+from mahalo.kafka.cluster import Cluster
+from mahalo.kafka.store import StateStore
 from mahalo.records.messages import Decoder
 from mahalo.service import committer, member
 from tests.servers import wait_until
@@ -30,9 +31,9 @@ def fail(error):
 @pytest.mark.parametrize(
     ("owner", "method", "instead", "logged"),
     [
-        (Store, "commit", lambda call: threading.Event().wait(600), "a commit has not ended"),
-        (Store, "commit", lambda call: fail(ServiceError("fenced")), "goes back to its last commit: fenced"),
-        (Store, "commit", lambda call: False, ""),
+        (StateStore, "commit", lambda call: threading.Event().wait(600), "a commit has not ended"),
+        (StateStore, "commit", lambda call: fail(ServiceError("fenced")), "goes back to its last commit: fenced"),
+        (StateStore, "commit", lambda call: False, ""),
         (Decoder, "batches", lambda call: fail(ServiceError("the registry is down")), "waits: the registry"),
         (KafkaConsumer, "group_metadata", lambda call: call()._replace(state=MemberState.REBALANCING), "afresh"),
     ],
@@ -63,8 +64,9 @@ def test_the_service_recovers_by_itself(deploy, monkeypatch, caplog, owner, meth
 
 def test_a_commit_outlasts_a_refused_connection(deploy, monkeypatch):
     detector, real, refusals = deploy(), KafkaNetClient.await_ready, [KafkaConnectionError()]
-    store.prepare(detector.config, 1)
-    writer = Store(detector.config, TopicPartition(detector.topic, 0))
+    cluster = Cluster(detector.config.kafka)
+    store.prepare(cluster, detector.config, 1)
+    writer = StateStore(cluster, detector.config, 0)
     writer.take(lambda: None)
     monkeypatch.setattr(KafkaNetClient, "await_ready", lambda *it: fail(refusals.pop()) if refusals else real(*it))
     assert committer.in_background(lambda: writer.commit({"a": 1})).result(20)
@@ -73,7 +75,7 @@ def test_a_commit_outlasts_a_refused_connection(deploy, monkeypatch):
 
 
 def test_a_command_does_not_change_the_results_that_are_repeated(deploy, monkeypatch):
-    detector, real, failures = deploy({"model.warmup": 20}), Store.commit, [ServiceError("fenced")]
+    detector, real, failures = deploy({"model.warmup": 20}), StateStore.commit, [ServiceError("fenced")]
     detector.produce(host_records(40))
     with detector.running():
         detector.settle(240)
@@ -81,7 +83,7 @@ def test_a_command_does_not_change_the_results_that_are_repeated(deploy, monkeyp
             monkeypatch.setattr(committer, name, 1e9)
         detector.produce(host_records(10, start=40))
         wait_until(lambda: len(detector.results()) == 300)
-        monkeypatch.setattr(Store, "commit", lambda *it: fail(failures.pop()) if failures else real(*it))
+        monkeypatch.setattr(StateStore, "commit", lambda *it: fail(failures.pop()) if failures else real(*it))
         assert detector.command("reset", "--all").output == "Reset 6 keys\n"
     assert len(detector.results()) > 300
     assert_same_results(detector.results(), detector.uninterrupted()[0])

@@ -8,6 +8,7 @@ from kafka import OffsetAndMetadata, TopicPartition
 
 from mahalo.errors import ServiceError, UserError
 from mahalo.kafka import store
+from mahalo.kafka.cluster import Cluster
 from mahalo.pipeline import Pipeline
 from mahalo.state.snapshot import loads
 from tests.servers import wait_until
@@ -119,9 +120,9 @@ def test_a_compacted_input_needs_no_replay(deploy):
 
 def test_large_snapshots_are_chunked_and_a_former_owner_cannot_write(deploy):
     detector = deploy()
-    config, partition = detector.config, TopicPartition(detector.topic, 0)
-    store.prepare(config, 1)
-    large, stores = np.random.default_rng(0).bytes(3_000_000), [store.Store(config, partition) for _ in range(3)]
+    config, cluster = detector.config, Cluster(detector.config.kafka)
+    store.prepare(cluster, config, 1)
+    large, stores = np.random.default_rng(0).bytes(3_000_000), [store.StateStore(cluster, config, 0) for _ in range(3)]
     assert stores[0].take(lambda: None) == {}
     stores[0].commit({"a#1": large, "b": large, "c": large})
     assert loads(stores[1].take(lambda: None)["a#1"], bytes) == large

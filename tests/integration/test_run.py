@@ -81,7 +81,7 @@ def test_the_reader_goes_back_by_time_or_count_and_leaves_no_group(deploy):
     detector.produce([message | {"timestamp_ms": 1000} for message in host_records(5)] + host_records(2))
 
     def count(**limits):
-        return sum(len(batch) for _, batch in reader.read(detector.config, **limits))
+        return sum(len(batch) for _, batch, _ in reader.read(detector.config, **limits))
 
     assert (count(), count(since=3600), count(last=5), count(since=0)) == (42, 12, 5, 0)
     with detector.kafka.admin() as admin:

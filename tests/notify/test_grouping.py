@@ -25,7 +25,7 @@ class Chat:
         saved = json.loads(json.dumps(self.grouper.export(source, list(mine))))
         self.grouper.release(source, list(mine), self.now)
         heir.open |= mine
-        return heir.grouper.adopt(saved, heir.now)
+        return heir.grouper.restore(saved, heir.now)
 
 
 def crowd(count, source="p0", **changes):

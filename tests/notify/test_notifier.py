@@ -37,8 +37,8 @@ def test_the_next_owner_delivers_what_was_pending_and_repeats_nothing(notifier, 
     first.close(60)
     first.send([pending, incident("elsewhere", "other[0]"), pending.revised(resolution="recovered")])
     second = notifier({"url": hook.url})
-    second.adopt(SOURCE, stored(first), [told])
-    second.tick(SOURCE, True)
+    second.restore(SOURCE, stored(first), [told])
+    second.caught_up(SOURCE)
     second.send([told.revised(resolution="accepted")])
     assert heard(second, hook) == [
         ("told", "opened"),
@@ -47,12 +47,12 @@ def test_the_next_owner_delivers_what_was_pending_and_repeats_nothing(notifier, 
         ("told", "accepted"),
     ]
     assert first.deliveries()["json"]["pending"] == 1
-    assert second.export(SOURCE) == {}
+    assert second.export(SOURCE)["receivers"] == {}
 
 
 def test_a_new_receiver_hears_of_what_is_open(notifier, hook):
     sink = notifier({"url": hook.url})
-    sink.adopt(SOURCE, None, [incident("a").revised(severity="critical")])
+    sink.restore(SOURCE, {}, [incident("a").revised(severity="critical")])
     assert heard(sink, hook) == [("a", "opened")]
 
 
@@ -60,24 +60,22 @@ def test_an_incident_whose_state_was_lost_is_resolved_but_not_one_that_is_read_a
     first, second = notifier({"url": hook.url}), notifier({"url": hook.url})
     first.send([incident("lost"), incident("again")])
     first.close(60)
-    second.adopt(SOURCE, stored(first), [])
-    second.tick(SOURCE, False)
+    second.restore(SOURCE, stored(first), [])
     second.send([incident("again")])
-    second.tick(SOURCE, True)
+    second.caught_up(SOURCE)
     assert heard(second, hook) == [("lost", "opened"), ("again", "opened"), ("lost", "reset")]
 
 
 def test_a_new_group_pages_only_for_what_was_not_over_when_it_started(notifier, hook):
     first, second = notifier({"url": hook.url}), notifier({"url": hook.url})
     old, recent, ongoing = incident("old"), incident("recent"), incident("ongoing")
-    first.adopt(SOURCE, None, [], backlog=True)
+    first.restore(SOURCE, {}, [], backlog=True)
     first.send([old, ongoing])
-    second.adopt(SOURCE, stored(first), [old, ongoing])
-    second.tick(SOURCE, False)
+    second.restore(SOURCE, stored(first), [old, ongoing])
     second.send(
         [old.revised(resolution="recovered"), recent, recent.revised(resolution="recovered", latest=time.time())]
     )
-    second.tick(SOURCE, True)
+    second.caught_up(SOURCE)
     assert heard(second, hook) == [("recent", "opened"), ("recent", "recovered"), ("ongoing", "opened")]
 
 
@@ -121,4 +119,4 @@ def test_closing_sends_what_waits_for_company(notifier, hook):
 
 def test_state_from_a_newer_release_is_refused(notifier):
     with pytest.raises(UserError, match="newer Mahalo"):
-        notifier().adopt(SOURCE, {"version": 2}, [])
+        notifier().restore(SOURCE, {"version": 2}, [])

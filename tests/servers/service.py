@@ -156,9 +156,9 @@ class Deployment:
     def uninterrupted(self):
         """The results and incidents of one pass over the topic, with no snapshots and no group."""
         config, pipelines, rows, incidents = self.config, {}, [], []
-        for source, batch in reader.read(config):
+        for source, batch, timestamps in reader.read(config):
             pipeline = pipelines[source] = pipelines.get(source) or Pipeline(config, source)
-            outcome = pipeline.process(batch)
+            outcome = pipeline.process(batch, timestamps)
             rows += map(json.loads, results.messages(outcome.batch, outcome.result, source))
             incidents += outcome.incidents
         return rows, incidents

@@ -18,8 +18,8 @@ from mahalo.state.snapshot import Base, Key, dumps, loads
 
 @pytest.fixture(autouse=True)
 def impatient(monkeypatch):
-    monkeypatch.setattr(admission, "MAKE_ROOM_EVERY", 7)
-    monkeypatch.setattr(admission, "NEWCOMER_PATIENCE", 10)
+    monkeypatch.setattr(admission, "EVICT_EVERY", 7)
+    monkeypatch.setattr(admission, "EVICT_AFTER", 10)
 
 
 def configured(rate=0.01, **state):
@@ -46,9 +46,9 @@ def digest(outcomes):
         offset: (
             status,
             round(distance, 7) if status == "ok" else None,
-            [(i.id, i.revision) for i in incidents if i.last_offset == offset],
+            [(i.id, i.revision) for i in incidents if i.last_offset == offset and i.resolution != "expired"],
         )
-        for _, batch, result, incidents in outcomes
+        for _, batch, result, incidents, _ in outcomes
         for offset, status, distance in zip(
             batch.offsets.tolist(), result.status, result.distance.tolist(), strict=True
         )
@@ -107,8 +107,8 @@ def test_crashes_change_nothing_whatever_commands_and_settings_came_between(seed
         oracle.recovered(oracle.offset, edit) if isinstance(edit, Config) else oracle.command(*edit)
     assert results == expected
     assert {status for status, _, _ in expected.values()} == {"ok", "warming", "rejected"}
-    assert subject.journal.pipeline.base(0).roster == oracle.pipeline.base(0).roster
-    assert subject.journal.pipeline.base(0).newcomers == oracle.pipeline.base(0).newcomers
+    assert subject.journal.pipeline.export_base(0).roster == oracle.pipeline.export_base(0).roster
+    assert subject.journal.pipeline.export_base(0).newcomers == oracle.pipeline.export_base(0).newcomers
     assert sorted(subject.journal.pipeline.models) == sorted(oracle.pipeline.models)
 
 
@@ -165,5 +165,5 @@ def test_a_flood_of_keys_neither_passes_the_cap_nor_evicts_an_active_key():
     results = {}
     for start in range(0, 3000, 100):
         results |= digest(journal.feed(messages[start : start + 100]))
-        assert len(journal.pipeline.models) == len(journal.pipeline.roster.seen) <= 5
+        assert len(journal.pipeline.models) == len(journal.pipeline.admission.last_seen) <= 5
     assert {results[n][0] for n in range(500, 3000, 10)} == {"ok"}

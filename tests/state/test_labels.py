@@ -1,6 +1,5 @@
 import sqlite3
 from contextlib import closing
-from types import SimpleNamespace
 
 import pytest
 
@@ -20,7 +19,7 @@ VERSION_1 = {
 
 def remember(store, *ids, alarms=3, terms=None):
     facts = {"alarms": alarms, "signature": Signature(terms=terms or {"high:x": 2})}
-    store.remember(SimpleNamespace(incidents=[Incident.bare(id, "d", "s", "k").changed(**facts) for id in ids]))
+    store.remember([Incident.bare(id, "d", "s", "k").changed(**facts) for id in ids])
 
 
 @pytest.fixture

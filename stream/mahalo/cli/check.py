@@ -15,11 +15,12 @@ if TYPE_CHECKING:
 @configured(*KAFKA_FLAGS, *RECORD_FLAGS)
 def check(config: "Config") -> None:
     """Verify the config, connection and permissions, and estimate memory and warm-up. Changes nothing."""
-    from mahalo.kafka.checkup import findings
+    from mahalo.service.check import findings
 
     failures = 0
     for verdict, subject, text in findings(config):
         click.echo(f"{verdict:<5}{subject:<13}{text}")
-        failures += verdict == "FAIL"
+        if verdict == "FAIL":
+            failures += 1
     if failures:
-        raise ServiceError(f"{failures} check{'s' * (failures > 1)} failed")
+        raise ServiceError("1 check failed" if failures == 1 else f"{failures} checks failed")

@@ -50,30 +50,30 @@ def score(
     if output and output.exists() and source.exists() and output.samefile(source):
         raise UserError(f"{output} is the input; write the results to another file")
     absent = [name for name in ("key", "time") if not getattr(config.input, name)]
-    tally = _Tally()
+    summary = _Summary()
 
     def tables(pipeline: "Pipeline") -> Iterator["pl.DataFrame"]:
         for batch in files.read(source, config.input):
-            tally.add(outcome := pipeline.process(batch))
+            outcome = pipeline.process(batch, explain=explain)
+            summary.add(outcome)
             yield results.table(outcome.batch, outcome.result, top).drop(absent)
 
-    with _pipeline(config, source.name, state, explain) as pipeline:
+    with _pipeline(config, source.name, state) as pipeline:
         writers.write(tables(pipeline), output)
-    tally.log()
+    summary.log()
 
 
-def _pipeline(
-    config: "Config", name: str, state: Path | None, explain: "Explain"
-) -> AbstractContextManager["Pipeline"]:
+def _pipeline(config: "Config", name: str, state: Path | None) -> AbstractContextManager["Pipeline"]:
     from mahalo.pipeline import Pipeline
 
     if state is None:
-        return nullcontext(Pipeline(config, name, explain=explain))
+        return nullcontext(Pipeline(config, name))
     from mahalo.offline.folder import stored_pipeline
     from mahalo.state.labels import LabelFolder
 
     labels = LabelFolder(state, config)
-    return stored_pipeline(state, config, name, [labels.remember, _log_incidents], explain, labels.library)
+    sinks = [lambda outcome: labels.remember(outcome.incidents), _log_incidents]
+    return stored_pipeline(state, config, name, sinks, labels.library)
 
 
 def _log_incidents(outcome: "Outcome") -> None:
@@ -84,7 +84,7 @@ def _log_incidents(outcome: "Outcome") -> None:
             log.info("incident %s: key %r from row %d%s", incident.id, incident.key, incident.offset + 1, similar)
 
 
-class _Tally:
+class _Summary:
     def __init__(self) -> None:
         self.counts: Counter[str] = Counter()
         self.rejected: Counter[str] = Counter()
@@ -94,7 +94,8 @@ class _Tally:
         from mahalo.model.result import OK, WARMING
 
         result = outcome.result
-        scored, warming = (int((result.status_code == status).sum()) for status in (OK, WARMING))
+        scored = int((result.status_code == OK).sum())
+        warming = int((result.status_code == WARMING).sum())
         self.counts.update(rows=len(result), scored=scored, warming=warming, alarms=int(result.alarm.sum()))
         for row, (reason, detail) in sorted(result.rejects.items()):
             self.rejected[reason] += 1

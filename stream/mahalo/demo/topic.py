@@ -7,7 +7,8 @@ import msgspec
 import numpy as np
 
 from mahalo.config import Config
-from mahalo.kafka import client, reader
+from mahalo.kafka import client, names, reader
+from mahalo.kafka.cluster import Cluster
 from mahalo.records.batch import Batch
 
 log = logging.getLogger(__name__)
@@ -16,14 +17,14 @@ PARTITIONS = 3
 
 
 def create(config: Config) -> None:
-    client.ensure_topic(config.kafka, client.input_topic(config), PARTITIONS)
+    Cluster(config.kafka).ensure_topic(names.input_topic(config), PARTITIONS)
 
 
 def send(config: Config, batches: Iterable[Batch]) -> None:
     """One JSON message a record. Times that an earlier run has covered are left out."""
     create(config)
-    topic = client.input_topic(config)
-    covered = max((np.nanmax(batch.times, initial=0) for _, batch in reader.read(config, last=1)), default=0)
+    topic = names.input_topic(config)
+    covered = max((np.nanmax(batch.times, initial=0) for _, batch, _ in reader.read(config, last=1)), default=0)
     producer = client.producer(config.kafka)
     log.info("Sending simulated records to topic %s", topic)
     try:
@@ -31,10 +32,11 @@ def send(config: Config, batches: Iterable[Batch]) -> None:
             for batch in batches:
                 sent = []
                 for row in np.flatnonzero(batch.times > covered).tolist():
-                    host, features = batch.keys.at(row), zip(batch.features, batch.values[row].tolist(), strict=True)
+                    host = batch.keys.at(row)
+                    features = zip(batch.features, batch.values[row].tolist(), strict=True)
                     record = {"host": host, "ts": round(float(batch.times[row]), 3), **dict(features)}
                     sent.append(producer.send(topic, key=host.encode(), value=msgspec.json.encode(record)))
                 for message in sent:
-                    message.get(timeout=30)
+                    message.get(client.TIMEOUT)
     finally:
         client.close(producer)

@@ -46,7 +46,7 @@ class Tracker:
         """Which records the baselines may learn; None for all."""
         return rules.learnable(self._config, batch.keys, batch.times)
 
-    def update(self, batch: Batch, result: Result) -> list[Incident]:
+    def process(self, batch: Batch, result: Result) -> list[Incident]:
         """Take in a batch's results. Returns the incidents that they open, update or resolve, in order."""
         if not (self._timed or self._episodes.of or result.alarm.any()):
             return []

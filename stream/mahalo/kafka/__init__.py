@@ -1,1 +1,1 @@
-"""The only importer of kafka-python."""
+"""The only importer of kafka-python: a small client (`cluster`, `group`), and the topics that Mahalo keeps."""

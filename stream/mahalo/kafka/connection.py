@@ -13,6 +13,7 @@ from mahalo.config.kafka import KafkaSettings
 from mahalo.errors import ServiceError, UserError
 
 CONNECT_MS = 8_000
+"""Long enough for a distant broker, and short enough that a wrong address is reported while the user watches."""
 
 _KINDS = (KafkaConsumer, KafkaProducer, KafkaAdminClient)
 _SHARED = {
@@ -29,7 +30,7 @@ _RESERVED = {
 }
 
 
-class Persistent(KafkaNetClient):  # type: ignore[misc]
+class RetryingNetClient(KafkaNetClient):  # type: ignore[misc]
     """When `await_ready` raises, a producer drops the transaction's request and waits for its answer for ever.
 
     When it returns False, the request is tried again.
@@ -44,13 +45,13 @@ class Persistent(KafkaNetClient):  # type: ignore[misc]
 
 def connect(kind: Any, settings: KafkaSettings, defaults: dict[str, Any]) -> Any:
     chosen = _SHARED | defaults | _connection(settings) | settings.client
-    with _complaints() as complaints:
+    with _logged_causes() as causes:
         try:
             return kind(**{name: value for name, value in chosen.items() if name in kind.DEFAULT_CONFIG})
         except (errors.KafkaConfigurationError, ValueError, TypeError) as error:
             raise UserError(f"the Kafka settings are wrong: {error}") from error
         except (errors.KafkaError, OSError) as error:
-            raise ServiceError(_diagnosis(settings, [*complaints, str(error)])) from error
+            raise ServiceError(_diagnosis(settings, [*causes, str(error)])) from error
 
 
 def _connection(settings: KafkaSettings) -> dict[str, Any]:
@@ -61,7 +62,8 @@ def _connection(settings: KafkaSettings) -> dict[str, Any]:
         if name in _RESERVED:
             raise UserError(f"kafka.client.{name} cannot be set: Mahalo's guarantees depend on it")
         if name not in known:
-            hint = "".join(f"; did you mean {near}?" for near in get_close_matches(name, known, 1))
+            similar = get_close_matches(name, known, 1)
+            hint = f"; did you mean {similar[0]}?" if similar else ""
             raise UserError(f"kafka.client.{name} is not a kafka-python setting{hint}")
     files = {"ssl_cafile": settings.ca_file, "ssl_certfile": settings.cert_file, "ssl_keyfile": settings.key_file}
     if missing := [path for path in files.values() if path and not path.is_file()]:
@@ -76,31 +78,37 @@ def _connection(settings: KafkaSettings) -> dict[str, Any]:
 
 
 @contextmanager
-def _complaints() -> Iterator[list[str]]:
+def _logged_causes() -> Iterator[list[str]]:
     """The client retries whatever fails and raises a bare timeout. Only its log has the causes."""
-    log, complaints = logging.getLogger("kafka.net.manager"), list[str]()
+    log = logging.getLogger("kafka.net.manager")
+    causes: list[str] = []
 
     def note(record: logging.LogRecord) -> bool:
-        complaints.extend(str(part) for part in record.args or () if isinstance(part, Exception))
+        causes.extend(str(part) for part in record.args or () if isinstance(part, Exception))
         return logging.getLogger("kafka").isEnabledFor(record.levelno)
 
     log.setLevel(logging.INFO)
     log.addFilter(note)
     try:
-        yield complaints
+        yield causes
     finally:
         log.removeFilter(note)
         log.setLevel(logging.NOTSET)
 
 
 def _diagnosis(settings: KafkaSettings, causes: list[str]) -> str:
-    brokers, protocol = ", ".join(settings.brokers), settings.security_protocol
+    brokers = ", ".join(settings.brokers)
+    protocol = settings.security_protocol
     for cause in causes:
         if "Sasl" in cause:
             return f"{brokers} refused the login of {settings.username}: check password and sasl_mechanism ({cause})"
         if "SSL" in cause:
             return f"TLS with {brokers} failed: check security_protocol, ca_file, cert_file and key_file ({cause})"
     if "disconnected" in causes[0] or "reset" in causes[0]:
-        suspects = ", the password" * ("SASL" in protocol) + ", cert_file" * ("SSL" in protocol)
-        return f"{brokers} hung up: check security_protocol {protocol}{suspects} ({causes[0]})"
+        suspects = [f"security_protocol {protocol}"]
+        if "SASL" in protocol:
+            suspects.append("the password")
+        if "SSL" in protocol:
+            suspects.append("cert_file")
+        return f"{brokers} hung up: check {', '.join(suspects)} ({causes[0]})"
     return f"cannot reach Kafka at {brokers} with security_protocol {protocol} ({causes[0]})"

@@ -7,18 +7,24 @@ import uuid
 from bisect import bisect_left
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import msgspec
 from kafka import KafkaConsumer, TopicPartition, errors
 
 from mahalo.config import Config
 from mahalo.errors import ServiceError
-from mahalo.kafka import client
+from mahalo.kafka import client, names
+from mahalo.kafka.cluster import Cluster
+from mahalo.kafka.messages import Message
 
 log = logging.getLogger(__name__)
 
 RETENTION = 86_400
+"""Seconds for which a command waits for a partition that has no owner."""
+POLL_MS = 1000
+METADATA_MS = 5000
+"""How old the reader's knowledge of the input's partitions may be, and how long it waits for their ends."""
 TOPIC_CONFIGS = {"cleanup.policy": "delete", "retention.ms": str(RETENTION * 1000)}
 
 Order = Literal["accept", "freeze", "resume", "reset"]
@@ -51,93 +57,111 @@ Note = Command | Receipt | Arrivals
 encode = msgspec.json.encode
 
 
-class Heard(NamedTuple):
+class Received(NamedTuple):
     offset: int
     time: float
     note: Note
 
 
 def topic(config: Config) -> str:
-    return client.own_topic(config, "control")
+    return names.own_topic(config, "control")
 
 
 def order(config: Config, action: Order, key: str | None, timeout: float) -> dict[str, int | None]:
     """Send a command. Returns how many keys it reached in each partition; None for one that did not answer in time."""
-    with client.admin(config.kafka) as cluster:
-        partitions = client.partitions(cluster, client.input_topic(config))
-        if topic(config) not in cluster.list_topics():
-            raise ServiceError(f"group {client.group(config)} has never run; pass the config of `mahalo run`")
-    command, answers = Command(uuid.uuid4().hex, action, key), dict[int, int]()
+    cluster = Cluster(config.kafka)
+    input_topic = names.input_topic(config)
+    partitions = cluster.partition_count(input_topic)
+    if not cluster.describe([topic(config)])[topic(config)].partitions:
+        raise ServiceError(f"group {names.group(config)} has never run; pass the config of `mahalo run`")
+    command = Command(uuid.uuid4().hex, action, key)
+    answers: dict[int, int] = {}
     with client.explained(f"use topic {topic(config)}"), client.consumer(config.kafka) as reader:
         with client.producer(config.kafka) as sender:
-            sent = sender.send(topic(config), encode(command), partition=0).get(timeout=client.PATIENCE)
+            sent = sender.send(topic(config), encode(command), partition=0).get(timeout=client.TIMEOUT)
         reader.assign([sent.topic_partition])
         reader.seek(sent.topic_partition, sent.offset)
         deadline = time.monotonic() + timeout
-        while len(answers) < len(partitions) and time.monotonic() < deadline:
-            for heard in _poll(reader):
-                if isinstance(heard.note, Receipt) and heard.note.id == command.id:
-                    answers[heard.note.partition] = heard.note.keys
-    return {client.source(partition): answers.get(partition.partition) for partition in partitions}
+        while len(answers) < partitions and time.monotonic() < deadline:
+            for _, _, note in _poll(reader):
+                if isinstance(note, Receipt) and note.id == command.id:
+                    answers[note.partition] = note.keys
+    return {names.source(input_topic, number): answers.get(number) for number in range(partitions)}
 
 
 class ControlTopicReader:
     """Follows the control topic and the input's end offsets on its own thread, so that scoring waits for neither."""
 
-    def __init__(self, config: Config, partitions: list[TopicPartition], answered: Callable[[], None]) -> None:
-        client.ensure_topic(config.kafka, topic(config), 1, TOPIC_CONFIGS)
-        self.watched: list[TopicPartition] = []
-        self.partitions = len(partitions)
-        self._config, self._answered, self._stop = config, answered, threading.Event()
-        self._reader = client.consumer(config.kafka, metadata_max_age_ms=5000)
-        own = TopicPartition(topic(config), 0)
-        with client.explained(f"read topic {client.input_topic(config)}"):
-            self.history = client.bounds(self._reader, partitions)[1]
-            """Where the input ended when this process started."""
-        self.ends = time.monotonic(), self.history
+    def __init__(self, config: Config, partition_count: int, on_answer: Callable[[], None]) -> None:
+        Cluster(config.kafka).ensure_topic(topic(config), 1, TOPIC_CONFIGS)
+        self.watched: list[int] = []
+        """The partitions of the input whose ends are wanted."""
+        self.partition_count = partition_count
+        self._input_topic = names.input_topic(config)
+        self._own = TopicPartition(topic(config), 0)
+        self._on_answer = on_answer
+        self._stop = threading.Event()
+        self._reader = client.consumer(config.kafka, metadata_max_age_ms=METADATA_MS)
+        with client.explained(f"read topic {self._input_topic}"):
+            _, ends = client.bounds(self._reader, client.topic_partitions(self._input_topic, partition_count))
+        self.ends_at_start = self._by_number(ends)
+        self.ends = time.monotonic(), self.ends_at_start
         """When the watched partitions were last asked where they end, by the monotonic clock, and their answers."""
-        with client.explained(f"read topic {own.topic}"):
-            self._reader.assign([own])
-            ends = client.bounds(self._reader, [own])[1]
-            backlog = client.read_until(self._reader, ends)
-            self._heard = [heard for _, messages in backlog for heard in _decode(messages)]
-            self._reader.resume(own)
-            self._reader.seek(own, ends[own])
-        threading.Thread(target=self._follow, name="lookout", daemon=True).start()
+        self._received = self._read_backlog()
+        threading.Thread(target=self._follow, name="control", daemon=True).start()
 
-    def since(self, offset: int) -> list[Heard]:
-        heard = self._heard
-        return heard[bisect_left(heard, offset, key=lambda it: it.offset) :]
+    def since(self, offset: int) -> list[Received]:
+        received = self._received  # The other thread replaces the list, and never changes it.
+        return received[bisect_left(received, offset, key=lambda each: each.offset) :]
 
     def close(self) -> None:
         self._stop.set()
 
+    def _read_backlog(self) -> list[Received]:
+        with client.explained(f"read topic {self._own.topic}"):
+            self._reader.assign([self._own])
+            _, ends = client.bounds(self._reader, [self._own])
+            received = [each for _, messages in client.read_until(self._reader, ends) for each in _decode(messages)]
+            self._reader.resume(self._own)
+            self._reader.seek(self._own, ends[self._own])
+        return received
+
     def _follow(self) -> None:
         while not self._stop.is_set():
             try:
-                asked = time.monotonic()
-                with suppress(KeyError):  # How the client says that it knows no leader yet.
-                    self.ends = asked, self._reader.end_offsets(self.watched or list(self._reader.assignment()), 5000)
-                self.partitions = len(self._reader.partitions_for_topic(client.input_topic(self._config)))
-                self._answered()
+                self._ask_about_input()
+                self._on_answer()
                 if news := _poll(self._reader):
-                    self._heard = [heard for heard in self._heard + news if heard.time > time.time() - RETENTION]
+                    oldest = time.time() - RETENTION
+                    self._received = [each for each in self._received + news if each.time > oldest]
             except errors.KafkaError as error:
                 log.warning("the brokers do not answer: %s", error)
                 self._stop.wait(1)
-        self._reader.close(timeout_ms=1000)
+        self._reader.close(timeout_ms=POLL_MS)
+
+    def _ask_about_input(self) -> None:
+        asked_at = time.monotonic()
+        # A member without partitions asks about this topic, so that it still learns whether the brokers answer.
+        partitions = [TopicPartition(self._input_topic, number) for number in self.watched] or [self._own]
+        with suppress(KeyError):  # How the client says that it knows no leader yet.
+            self.ends = asked_at, self._by_number(self._reader.end_offsets(partitions, METADATA_MS))
+        self.partition_count = len(self._reader.partitions_for_topic(self._input_topic))
+
+    def _by_number(self, ends: client.Offsets) -> dict[int, int]:
+        return {each.partition: end for each, end in ends.items() if each.topic == self._input_topic}
 
 
-def _poll(reader: KafkaConsumer) -> list[Heard]:
-    return [heard for messages in reader.poll(1000).values() for heard in _decode(messages)]
+def _poll(reader: KafkaConsumer) -> list[Received]:
+    return [each for messages in reader.poll(POLL_MS).values() for each in _decode(messages)]
 
 
-def _decode(messages: list[Any]) -> list[Heard]:
-    heard = []
+def _decode(messages: list[Message]) -> list[Received]:
+    received = []
     for message in messages:
         try:
             note = msgspec.json.decode(message.value or b"", type=Note)
-            heard.append(Heard(message.offset, message.timestamp / 1000, note))
         except (ValueError, RecursionError) as error:
             log.warning("skipping %s@%d, which this release cannot read: %s", message.topic, message.offset, error)
-    return heard
+        else:
+            received.append(Received(message.offset, message.timestamp / 1000, note))
+    return received

@@ -5,22 +5,29 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from threading import Event, Thread
-from typing import Any
 
 from kafka import KafkaConsumer, KafkaProducer, TopicPartition, errors
 
 from mahalo.config import Config
 from mahalo.incidents.similar import Case, Library, Stored
-from mahalo.kafka import client
+from mahalo.kafka import client, names
+from mahalo.kafka.cluster import Cluster
+from mahalo.kafka.messages import Message
 from mahalo.state.labels import MAX_RECENT, Entries, LabelStore, encode
 
-LABELS = {"cleanup.policy": "compact"}
-RECENT = {
+LABEL_CONFIGS = {"cleanup.policy": "compact"}
+RECENT_CONFIGS = {
     "cleanup.policy": "compact,delete",
     "retention.ms": str(30 * 86_400_000),
     "retention.bytes": str(64 << 20),
     "segment.bytes": str(64 << 20),
 }
+DELIVERY_MS = 3_600_000
+"""Nothing else keeps an incident that is yet to be sent, so the producer outlasts an outage of the brokers."""
+POLL_MS = 250
+RETRY_SECONDS = 10
+FLUSH_SECONDS = 3
+CLOSE_SECONDS = FLUSH_SECONDS + 2
 
 log = logging.getLogger(__name__)
 
@@ -30,8 +37,11 @@ class LabelTopic(LabelStore):
 
     def __init__(self, config: Config) -> None:
         super().__init__(config)
-        self._kafka, self._group = config.kafka, client.group(config)
-        self._labels, self._incidents = client.own_topic(config, "labels"), client.own_topic(config, "signatures")
+        self._kafka = config.kafka
+        self._cluster = Cluster(config.kafka)
+        self._group = names.group(config)
+        self._labels = names.own_topic(config, "labels")
+        self._incidents = names.own_topic(config, "signatures")
         self._unsent: deque[tuple[str, str, Stored | None]] = deque(maxlen=MAX_RECENT)
         self._stop = Event()
         self._thread: Thread | None = None
@@ -46,27 +56,27 @@ class LabelTopic(LabelStore):
         return self.library
 
     def follow(self) -> None:
-        client.ensure_topic(self._kafka, self._labels, configs=LABELS)
-        client.ensure_topic(self._kafka, self._incidents, configs=RECENT)
+        self._cluster.ensure_topic(self._labels, configs=LABEL_CONFIGS)
+        self._cluster.ensure_topic(self._incidents, configs=RECENT_CONFIGS)
         reader = client.consumer(self._kafka)
         self._absorb(self._read(reader, self._labels))
-        sender = client.producer(self._kafka, delivery_timeout_ms=3_600_000)
+        sender = client.producer(self._kafka, delivery_timeout_ms=DELIVERY_MS)
         self._thread = Thread(target=self._run, args=(reader, sender), name="labels", daemon=True)
         self._thread.start()
 
     def close(self) -> None:
         self._stop.set()
         if self._thread:
-            self._thread.join(5)
+            self._thread.join(CLOSE_SECONDS)
 
     def write(self, entries: Entries) -> None:
-        client.ensure_topic(self._kafka, self._labels, configs=LABELS)
+        self._cluster.ensure_topic(self._labels, configs=LABEL_CONFIGS)
         stored = [(name, encode(entry)) for name, entry in entries.items()]
         sender = client.producer(self._kafka)
         try:
             with client.explained(f"write to topic {self._labels}"):
                 for sent in [sender.send(self._labels, key=name.encode(), value=data) for name, data in stored]:
-                    sent.get(client.PATIENCE)
+                    sent.get(client.TIMEOUT)
         finally:
             client.close(sender)
         self._absorb(stored)
@@ -92,14 +102,14 @@ class LabelTopic(LabelStore):
         while not self._stop.is_set():
             try:
                 self._send(sender)
-                if news := [_entry(message) for part in reader.poll(250).values() for message in part]:
+                if news := [_entry(message) for part in reader.poll(POLL_MS).values() for message in part]:
                     self._absorb(news)
             except errors.KafkaError as error:
                 log.warning("labels are not up to date: %s", error)
-                self._stop.wait(10)
+                self._stop.wait(RETRY_SECONDS)
         with suppress(errors.KafkaError):
             self._send(sender)
-            sender.flush(3)
+            sender.flush(FLUSH_SECONDS)
         client.close(sender)
         reader.close()
 
@@ -110,5 +120,5 @@ class LabelTopic(LabelStore):
             sent.add_errback(lambda error, name=name: log.warning("incident %s cannot be labelled: %s", name, error))
 
 
-def _entry(message: Any) -> tuple[str, bytes | None]:
+def _entry(message: Message) -> tuple[str, bytes | None]:
     return (message.key or b"").decode(errors="replace"), message.value

@@ -2,30 +2,41 @@
 
 import time
 from collections.abc import Iterator
-from typing import Any
+from typing import NamedTuple
 
+from mahalo.arrays import Floats
 from mahalo.config import Config
-from mahalo.kafka import client
+from mahalo.kafka import client, names
+from mahalo.kafka.cluster import Cluster
+from mahalo.kafka.messages import Message, decode
 from mahalo.records.batch import Batch
 from mahalo.records.messages import Decoder
 
 
-def read(config: Config, since: float | None = None, last: int | None = None) -> Iterator[tuple[str, Batch]]:
+class Records(NamedTuple):
+    source: str
+    batch: Batch
+    timestamps: Floats
+    """The broker's, for each row, in Unix seconds."""
+
+
+def read(config: Config, since: float | None = None, last: int | None = None) -> Iterator[Records]:
     """The same as `messages`, decoded."""
     decoder = Decoder(config.input)
     for source, run in messages(config, since, last):
-        for batch in decoder.batches(run):
-            yield source, batch
+        for batch, timestamps in decode(decoder, run):
+            yield Records(source, batch, timestamps)
 
 
-def messages(config: Config, since: float | None = None, last: int | None = None) -> Iterator[tuple[str, list[Any]]]:
+def messages(
+    config: Config, since: float | None = None, last: int | None = None
+) -> Iterator[tuple[str, list[Message]]]:
     """Each partition's messages in order, with its name, up to the offsets at which the topic ended at the start.
 
     `since` goes back at most that many seconds, and `last` at most that many messages in each partition.
     """
-    topic = client.input_topic(config)
-    with client.admin(config.kafka) as cluster:
-        partitions = client.partitions(cluster, topic)
+    topic = names.input_topic(config)
+    partitions = client.topic_partitions(topic, Cluster(config.kafka).partition_count(topic))
     with client.consumer(config.kafka) as reader, client.explained(f"read topic {topic}"):
         reader.assign(partitions)
         starts, ends = client.bounds(reader, partitions)
@@ -35,4 +46,4 @@ def messages(config: Config, since: float | None = None, last: int | None = None
         for partition, start in starts.items():
             reader.seek(partition, start if last is None else max(start, ends[partition] - last))
         for partition, run in client.read_until(reader, ends):
-            yield client.source(partition), run
+            yield names.source(topic, partition.partition), run

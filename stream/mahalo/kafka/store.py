@@ -1,22 +1,25 @@
 """The state topic: compacted, with one partition for each partition of the input."""
 
-import threading
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
-from typing import Any
-
-from kafka import ConsumerGroupMetadata, OffsetAndMetadata, TopicPartition, errors
-from kafka.admin import ConfigResource
 
 from mahalo.config import Config
 from mahalo.errors import UserError
-from mahalo.kafka import client, control
-from mahalo.service.journal import BASE, KEY, Writes
+from mahalo.kafka import control, names
+from mahalo.kafka.cluster import Cluster, GroupOffset, Outgoing
+from mahalo.kafka.group import Membership
 from mahalo.state.snapshot import Base, Key, dumps, loads
+
+# The names of a partition's snapshots. A key's is KEY followed by the key.
+HEAD = "head"
+BASE = "base"
+KEY = "key/"
+MARKS = "marks"
+OUTBOX = "outbox"
 
 CHUNK_BYTES = 900_000
 """Brokers take messages of up to 1 MB by default."""
+FETCH_BYTES = 16 << 20
 TOPIC_CONFIGS = {
     "cleanup.policy": "compact",
     # A restart reads the whole topic, so outdated snapshots should go soon.
@@ -25,121 +28,103 @@ TOPIC_CONFIGS = {
     "min.cleanable.dirty.ratio": "0.1",
 }
 
+Writes = dict[str, object]
+"""Snapshots by name. None deletes one."""
+
 
 def topic(config: Config) -> str:
-    return config.state.topic or client.own_topic(config, "state")
+    return config.state.topic or names.own_topic(config, "state")
 
 
-def prepare(config: Config, count: int) -> None:
-    """See that the state topic exists, is compacted and has `count` partitions."""
+def prepare(cluster: Cluster, config: Config, partitions: int) -> None:
+    """See that the state topic exists, is compacted and has enough partitions."""
     name = topic(config)
-    existing = client.ensure_topic(config.kafka, name, count, TOPIC_CONFIGS)
-    if cleanup_policy(config, name) not in ("compact", None):
+    existing = cluster.ensure_topic(name, partitions, TOPIC_CONFIGS)
+    if cluster.cleanup_policy(name) not in ("compact", None):
         raise UserError(f"topic {name} would lose state: its cleanup.policy must be compact")
-    if existing < count:
-        task = f"give topic {name} {count} partitions, which needs the Alter permission"
-        with client.admin(config.kafka) as cluster, client.explained(task), suppress(errors.InvalidPartitionsError):
-            cluster.create_partitions({name: count})  # Another member may have been quicker.
-
-
-def cleanup_policy(config: Config, name: str) -> str | None:
-    """None if it may not be seen."""
-    with client.admin(config.kafka) as cluster, client.explained(f"describe topic {name}"):
-        found = cluster.describe_configs([ConfigResource("topic", name)], config_filter="all")
-    policy: str | None = found.get("topic", {}).get(name, {}).get("cleanup.policy", {}).get("value")
-    return policy
+    if existing < partitions:
+        cluster.grow_topic(name, partitions)
 
 
 def stored(config: Config) -> Iterator[tuple[str, Base, Iterator[Key]]]:
     """The group's stored keys, by partition of the input. It changes nothing and disturbs no member."""
-    with client.admin(config.kafka) as cluster:
-        partitions = client.partitions(cluster, topic(config))
-    for partition in partitions:
-        snapshots, _ = _read(config, partition, lambda: None)
+    cluster = Cluster(config.kafka)
+    for partition in range(cluster.partition_count(topic(config))):
+        snapshots, _ = _read(cluster, topic(config), partition, progress=lambda: None)
         if BASE in snapshots:
-            source = client.source(TopicPartition(client.input_topic(config), partition.partition))
             keys = (loads(data, Key) for name, data in snapshots.items() if name.startswith(KEY))
-            yield source, loads(snapshots[BASE], Base), keys
+            yield names.source(names.input_topic(config), partition), loads(snapshots[BASE], Base), keys
 
 
-class Store:
+class StateStore:
     """The right to write one partition's state. Taking it fences every earlier holder and undoes its open commit."""
 
-    def __init__(self, config: Config, partition: TopicPartition) -> None:
-        self._config, self._input = config, partition
-        self._own = TopicPartition(topic(config), partition.partition)
-        self._chunks: Counter[str] = Counter()
-        self._producer = client.producer(
-            config.kafka,
-            transactional_id=f"{self._own.topic}-{partition.partition}",
-            compression_type="lz4",
-            retry_backoff_ms=20,
-        )
+    def __init__(self, cluster: Cluster, config: Config, partition: int) -> None:
+        self._cluster = cluster
+        self._partition = partition
+        self._topic = topic(config)
+        self._input_topic = names.input_topic(config)
+        self._control_topic = control.topic(config)
+        self._chunk_counts: dict[str, int] = {}
+        self._writer = cluster.transactional_writer(f"{self._topic}-{partition}")
 
     def take(self, progress: Callable[[], None]) -> dict[str, bytes]:
         """Become the only writer, then read all snapshots by name."""
         progress()
-        with client.explained(f"begin transactions as {self._own.topic}-{self._own.partition}"):
-            self._producer.init_transactions()
-        snapshots, self._chunks = _read(self._config, self._own, progress)
+        self._writer.fence()
+        snapshots, self._chunk_counts = _read(self._cluster, self._topic, self._partition, progress)
         return snapshots
 
     def commit(
-        self,
-        writes: Writes,
-        notes: Sequence[control.Note] = (),
-        position: tuple[int, ConsumerGroupMetadata] | None = None,
+        self, writes: Writes, notes: Sequence[control.Note] = (), position: tuple[int, Membership] | None = None
     ) -> bool:
         """Store snapshots, notes and the group's offset in one transaction. False if a rebalance came in between."""
-        with client.explained(f"commit {client.source(self._input)} to topic {self._own.topic}"):
-            self._producer.begin_transaction()
-            sent = [self._producer.send(control.topic(self._config), control.encode(it), partition=0) for it in notes]
-            chunks = {name: self._send(name, value, sent) for name, value in writes.items()}
-            for future in sent:
-                future.get(client.PATIENCE)
-            try:
-                if position:
-                    offset, member = position
-                    self._producer.send_offsets_to_transaction({self._input: OffsetAndMetadata(offset, "", -1)}, member)
-            except errors.CommitFailedError:
-                self._producer.abort_transaction()
-                return False
-            self._producer.commit_transaction()
-        for name, count in chunks.items():
-            del self._chunks[name]
-            self._chunks.update({name: count} if count else {})
+        chunks = {name: _chunks(value) for name, value in writes.items()}
+        messages = [Outgoing(self._control_topic, 0, None, control.encode(note)) for note in notes]
+        for name, parts in chunks.items():
+            # Tombstones delete what a longer snapshot of the same name left behind.
+            tombstones = [None] * (self._chunk_counts.get(name, 0) - len(parts))
+            for index, part in enumerate([*parts, *tombstones]):
+                messages.append(Outgoing(self._topic, self._partition, f"{name}#{index}".encode(), part))
+        offset = GroupOffset(self._input_topic, self._partition, *position) if position else None
+        task = f"commit {names.source(self._input_topic, self._partition)} to topic {self._topic}"
+        if not self._writer.commit(messages, offset, task):
+            return False
+        for name, parts in chunks.items():
+            if parts:
+                self._chunk_counts[name] = len(parts)
+            else:
+                self._chunk_counts.pop(name, None)
         return True
 
     def close(self) -> None:
-        """Returns at once."""
-        threading.Thread(target=client.close, args=[self._producer], daemon=True).start()
+        self._writer.close()
 
-    def _send(self, name: str, value: object, sent: list[Any]) -> int:
-        data = b"" if value is None else dumps(value)
-        parts = [data[start : start + CHUNK_BYTES] for start in range(0, len(data), CHUNK_BYTES)]
-        for index in range(max(len(parts), self._chunks[name])):
-            key, part = f"{name}#{index}".encode(), parts[index] if index < len(parts) else None
-            sent.append(self._producer.send(self._own.topic, part, key, partition=self._own.partition))
-        return len(parts)
+
+def _chunks(value: object) -> list[bytes]:
+    data = b"" if value is None else dumps(value)
+    return [data[start : start + CHUNK_BYTES] for start in range(0, len(data), CHUNK_BYTES)]
 
 
 def _read(
-    config: Config, partition: TopicPartition, progress: Callable[[], None]
-) -> tuple[dict[str, bytes], Counter[str]]:
+    cluster: Cluster, topic: str, partition: int, progress: Callable[[], None]
+) -> tuple[dict[str, bytes], dict[str, int]]:
     """Snapshots by name, and the number of chunks that each has."""
-    parts: defaultdict[str, dict[int, bytes]] = defaultdict(dict)
-    reader = client.consumer(config.kafka, max_partition_fetch_bytes=16 << 20, fetch_max_wait_ms=50)
-    with reader, client.explained(f"read topic {partition.topic}"):
-        reader.assign([partition])
-        for _, messages in client.read_until(reader, reader.end_offsets([partition])):
+    chunks: defaultdict[str, dict[int, bytes]] = defaultdict(dict)
+    with cluster.reader(topic, partition, fetch_bytes=FETCH_BYTES) as reader:
+        for messages in reader.read_all():
             progress()
             for message in messages:
                 name, _, index = (message.key or b"").decode(errors="replace").rpartition("#")
                 if not index.isdecimal():
-                    raise UserError(f"topic {partition.topic} holds messages that are not Mahalo's; set state.topic")
+                    raise UserError(f"topic {topic} holds messages that are not Mahalo's; set state.topic")
                 if message.value is None:
-                    parts[name].pop(int(index), None)
+                    chunks[name].pop(int(index), None)
                 else:
-                    parts[name][int(index)] = message.value
-    counts = Counter({name: max(chunks) + 1 for name, chunks in parts.items() if chunks})
-    return {name: b"".join(part for _, part in sorted(parts.pop(name).items())) for name in counts}, counts
+                    chunks[name][int(index)] = message.value
+    counts = {name: max(parts) + 1 for name, parts in chunks.items() if parts}
+    snapshots = {}
+    for name in counts:
+        parts = chunks.pop(name)  # So that the partition's state is not in memory twice.
+        snapshots[name] = b"".join(parts[index] for index in sorted(parts))
+    return snapshots, counts

@@ -65,11 +65,11 @@ class Channel:
             parts = {"told": told, "pending": list(dumps.values()), **self._grouper.export(source, list(told))}
         return {name: part for name, part in parts.items() if part}
 
-    def adopt(self, saved: Mapping[str, Any], told: Iterable[Incident]) -> None:
+    def restore(self, saved: Mapping[str, Any], told: Iterable[Incident]) -> None:
         with self._lock:
             self._told |= {incident.id: incident for incident in told}
             self._queue(map(Incident.model_validate, saved.get("pending", [])))
-            self._queue(self._grouper.adopt(saved, time.monotonic()))
+            self._queue(self._grouper.restore(saved, time.monotonic()))
 
     def release(self, source: str) -> None:
         with self._lock:
@@ -83,7 +83,7 @@ class Channel:
         with self._lock:
             return {**self._counts, "dropped": self._outbox.dropped, "pending": len(self._outbox) + len(self._grouper)}
 
-    def hurry(self) -> None:
+    def flush(self) -> None:
         """Send what is waiting, and stop when nothing is left or a delivery fails."""
         with self._lock:
             self._closing, self._swept = True, 0.0
@@ -119,7 +119,7 @@ class Channel:
                 now = time.monotonic()
                 if now >= self._swept + HEARTBEAT:
                     self._swept = now
-                    self._queue(self._grouper.due(now, self._told, hurry=self._closing))
+                    self._queue(self._grouper.due(now, self._told, flush=self._closing))
                 if now >= self._resume:
                     work = self._sender.reminders(self._told) or self._outbox.peek(self._sender.batch)
                     if work:

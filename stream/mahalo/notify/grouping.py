@@ -41,10 +41,10 @@ class Grouper:
             return [incident]
         return []
 
-    def due(self, now: float, open_incidents: Mapping[str, Incident], *, hurry: bool = False) -> list[Incident]:
+    def due(self, now: float, open_incidents: Mapping[str, Incident], *, flush: bool = False) -> list[Incident]:
         """What the passing of time has made ready to send."""
         ready, deadline = [], min(self._last + self._wait, self._first + LONGEST_WAITS * self._wait)
-        if self._waiting and (hurry or now >= deadline):
+        if self._waiting and (flush or now >= deadline):
             waiting, self._waiting = self._waiting.values(), {}
             for kind in ("anomaly", "silence"):
                 ready += self._bundle([queue for queue in waiting if queue[0].kind == kind])
@@ -66,7 +66,7 @@ class Grouper:
             "members": {id: self._group_of[id] for id in ids if id in self._group_of},
         }
 
-    def adopt(self, saved: Mapping[str, Any], now: float) -> list[Incident]:
+    def restore(self, saved: Mapping[str, Any], now: float) -> list[Incident]:
         self._groups |= {group["id"]: Incident.model_validate(group) for group in saved.get("groups", [])}
         self._group_of |= saved.get("members", {})
         self._unsettle(now)

@@ -8,18 +8,11 @@ from mahalo.incidents.incident import Incident, incident_id
 from mahalo.model.result import Cause
 from mahalo.notify.http import DeliveryError
 from mahalo.notify.receivers import senders
+from mahalo.notify.sender import Publish
 
 
-def try_receivers(config: Config) -> Iterator[tuple[str, str | None]]:
+def try_receivers(config: Config, publish: Publish) -> Iterator[tuple[str, str | None]]:
     """Each receiver's name, and what went wrong if anything did."""
-
-    def publish(topic: str, key: bytes, value: bytes) -> None:
-        from mahalo.kafka.client import publisher
-
-        with publisher(config) as write:
-            assert write
-            write(topic, key, value)
-
     now = time.time()
     causes = [Cause("disk.await_ms", 48, 4, 9, False), Cause("cpu.iowait", 0.19, 0.01, 0.04, False)]
     sample = Incident.bare(incident_id("test", now), config.name, "mahalo test-alert", "test-alert").changed(

@@ -4,18 +4,14 @@ import logging
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from mahalo.arrays import Flags, Floats
 from mahalo.config import Config
 from mahalo.errors import UserError
 from mahalo.incidents.similar import Library
-from mahalo.model.result import Explain
-from mahalo.pipeline import Action, Outcome, Pipeline, Sink
-from mahalo.records.batch import Batch
+from mahalo.pipeline import Action, Pipeline, Sink
 from mahalo.state import archive
 from mahalo.state.snapshot import UnusableState, with_settings
 
@@ -24,39 +20,27 @@ log = logging.getLogger(__name__)
 FILE = "models.mahalo"
 
 
-class Resumed(Pipeline):
-    """A pipeline whose row numbers carry on from those of earlier files."""
-
-    start = end = 0
-
-    def process(self, batch: Batch, clock: Floats | None = None, learn: Flags | None = None) -> Outcome:
-        batch = replace(batch, offsets=batch.offsets + self.start)
-        self.end = int(batch.offsets[-1]) + 1 if len(batch) else self.end
-        return super().process(batch, clock, learn)
-
-
 @contextmanager
 def stored_pipeline(
     folder: Path,
     config: Config,
     source: str,
     sinks: Sequence[Sink] = (),
-    explain: Explain = "alarms",
     library: Library | None = None,
 ) -> Iterator[Pipeline]:
     """A pipeline that carries on from the folder, and is saved there if the block ends without an error."""
     with locked(folder) as path:
-        pipeline = Resumed(config, source, sinks, explain, library)
+        pipeline = Pipeline(config, source, sinks, library=library)
         if path.exists():
             with explained(folder):
                 base, keys = archive.read(path)
                 base.check(config)
                 pipeline.restore_base(base)
-                pipeline.start = pipeline.end = base.offset
                 for key in keys:
                     pipeline.restore(key)
         yield pipeline
-        archive.write(path, pipeline.base(pipeline.end), map(pipeline.export, pipeline.models))
+        base = pipeline.export_base(pipeline.row_numbers.export())
+        archive.write(path, base, map(pipeline.export, pipeline.stored_keys()))
 
 
 def operate(folder: Path, config: Config, action: Action, key: str | None) -> int:
@@ -66,9 +50,8 @@ def operate(folder: Path, config: Config, action: Action, key: str | None) -> in
             return _set_aside(folder)
         config = with_settings(config, archive.read(folder / FILE)[0].settings)
     with stored_pipeline(folder, config, str(folder)) as pipeline:
-        keys = [name for name in pipeline.roster.seen if key in (None, name)]
-        for name in keys:
-            pipeline.apply(action, name)
+        keys = [name for name in pipeline.admission.last_seen if key in (None, name)]
+        pipeline.apply(action, keys)
     return len(keys)
 
 

@@ -44,7 +44,7 @@ def labelled_incidents(config: Config, path: Path | None, state: Path | None) ->
     """The operator's labels, and sinks that remember new incidents in a state folder so that they can be labelled."""
     if state:
         labels = LabelFolder(state, config)
-        return labels.library, [labels.remember]
+        return labels.library, [lambda outcome: labels.remember(outcome.incidents)]
     if path is None:
         from mahalo.kafka.labels import LabelTopic
 
@@ -79,7 +79,7 @@ def _topic(config: Config, since: float | None) -> Iterator[Chunk]:
     from mahalo.kafka import reader
 
     with tqdm(unit=" records", unit_scale=True, disable=None, leave=False, delay=1) as progress:
-        for source, batch in reader.read(config, since):
+        for source, batch, timestamps in reader.read(config, since):
             if len(batch):
-                yield Chunk(source, batch, timed=True)
+                yield Chunk(source, batch, timed=True, timestamps=timestamps)
                 progress.update(len(batch))

@@ -14,6 +14,9 @@ from mahalo.model.result import Explain
 from mahalo.pipeline import Outcome, Pipeline
 from mahalo.records.batch import Batch
 
+OUTLYING_SHARE = 0.02
+"""Up to this share of times, at either end, may come from a wrong clock."""
+
 Stream = tuple[str, str]
 """A source and a key: what one model belongs to."""
 
@@ -26,6 +29,8 @@ class Chunk(NamedTuple):
     timed: bool
     labels: Flags | None = None
     """True inside a labelled anomaly."""
+    timestamps: Floats | None = None
+    """The broker's, where history comes from a topic."""
 
     @property
     def when(self) -> Floats:
@@ -33,7 +38,8 @@ class Chunk(NamedTuple):
         return self.batch.times if self.timed else self.batch.offsets.astype(np.float64)
 
     def rows_of(self, stream: Stream) -> Ints:
-        (source, key), (names, codes) = stream, self.batch.keys
+        source, key = stream
+        names, codes = self.batch.keys
         if source != self.source or key not in names:
             return np.empty(0, np.int64)
         return np.flatnonzero(codes == names.index(key))
@@ -63,7 +69,8 @@ class Replay:
 
     def __init__(self, config: Config, library: Library | None = None) -> None:
         self.pipelines: dict[str, Pipeline] = {}
-        self._config, self._library = config, library
+        self._config = config
+        self._library = library
         self._open: dict[str, Page] = {}
 
     def process(self, chunk: Chunk, explain: Explain = "alarms") -> tuple[Outcome, list[Page]]:
@@ -71,19 +78,26 @@ class Replay:
         if chunk.source not in self.pipelines:
             self.pipelines[chunk.source] = Pipeline(self._config, chunk.source, library=self._library)
         pipeline = self.pipelines[chunk.source]
-        pipeline.explain = explain
-        outcome, when, sent = pipeline.process(chunk.batch), chunk.when, []
-        for incident in outcome.incidents:
-            if incident.muted:
-                continue
-            now = float(when[min(int(np.searchsorted(chunk.batch.offsets, incident.last_offset)), len(when) - 1)])
-            if incident.id not in self._open:
-                started = (incident.started or now) if chunk.timed else incident.offset
-                sent.append(Page(incident, incident, started, now))
-                self._open[incident.id] = sent[-1]
-            self._open[incident.id].latest = incident
-            if incident.resolution:
-                self._open.pop(incident.id).resolved = now
+        segments: list[Outcome] = []
+        pipeline.sinks = [segments.append]
+        outcome = pipeline.process(chunk.batch, chunk.timestamps, explain=explain)
+        when = chunk.when
+        sent = []
+        for segment in segments:
+            for incident in segment.incidents:
+                if incident.muted:
+                    continue
+                # An incident that expires has no record of its own to end with. It ends where the segment begins.
+                offset = max(incident.last_offset, segment.batch.offsets[0])
+                now = float(when[chunk.batch.offsets.searchsorted(offset)])
+                if incident.id not in self._open:
+                    started = (incident.started or now) if chunk.timed else incident.offset
+                    self._open[incident.id] = Page(incident, incident, started, now)
+                    sent.append(self._open[incident.id])
+                self._open[incident.id].latest = incident
+                if incident.resolution:
+                    self._open.pop(incident.id).resolved = now
+        pipeline.sinks = []
         return outcome, sent
 
     def open(self) -> list[Page]:
@@ -100,6 +114,7 @@ def bounds(when: Floats) -> tuple[float, float]:
     when = when[np.isfinite(when)]
     if not len(when):
         return 0, 0
-    low, high = np.quantile(when, [0.02, 0.98], method="nearest")
-    near = when[(when >= 2 * low - high) & (when <= 2 * high - low)]
+    low, high = np.quantile(when, [OUTLYING_SHARE, 1 - OUTLYING_SHARE], method="nearest")
+    span = high - low
+    near = when[(when >= low - span) & (when <= high + span)]
     return float(near.min()), float(near.max())

@@ -4,30 +4,37 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
-from typing import Any, TypeVar
-
-from kafka import ConsumerGroupMetadata
+from typing import Any, NamedTuple, TypeVar
 
 from mahalo.errors import ServiceError
 from mahalo.kafka import control, outputs
-from mahalo.kafka.store import Store
-from mahalo.service.journal import BASE, KEY, Journal, Writes
+from mahalo.kafka.group import Membership
+from mahalo.kafka.store import BASE, KEY, StateStore, Writes
+from mahalo.service.journal import Journal
 
 COMMIT_EVERY = 1.0
+"""In seconds, and so about how much output a crash repeats."""
 COMMIT_LIMIT = 20.0
 """The client's transactions have no timeout. After this many seconds a new producer carries on."""
 FIRST_ROUND = 5.0
-REPLAY_SECONDS, REPLAY_SECONDS_PER_KEY = 1.0, 0.004
+"""A new group's rounds start this many seconds in and grow apart, so that `mahalo inspect` soon has something."""
+REPLAY_SECONDS = 1.0
+REPLAY_SECONDS_PER_KEY = 0.004
 """A round begins early once a restart would have to redo this much work. Storing a key costs far less."""
 
 T = TypeVar("T")
 
 
+class _Commit(NamedTuple):
+    task: Future[bool]
+    writes: Writes
+    notes: list[control.Note]
+
+
 class Committer:
     """One commit is under way at a time. What is put in `writes`, `notes` and `sent` goes with the next."""
 
-    def __init__(self, journal: Journal, store: Store, replayable: bool, new: bool) -> None:
-        self._journal, self._store, self._replayable = journal, store, replayable
+    def __init__(self, journal: Journal, store: StateStore, *, replayable: bool, new: bool) -> None:
         self.writes: Writes = {}
         self.notes: list[control.Note] = []
         self.sent: list[Any] = []
@@ -36,74 +43,104 @@ class Committer:
         """Seconds of processing since the last round began."""
         self.failing = True
         """Whether no commit has succeeded yet, or the latest to end did not."""
+        self._journal = journal
+        self._store = store
+        self._replayable = replayable
         self._stored: Writes = {}
-        self._under_way: tuple[Future[bool], Writes, list[control.Note]] | None = None
-        self._began = 0.0
-        self._round_began = self._stored_until = time.time()
-        # A new group's rounds start early and grow apart, so that `mahalo inspect` soon has something to show.
-        self._born = self._round_began if new else 0.0
+        """The latest of each snapshot that is not a key's, so that it is written only when it changes."""
+        self._under_way: _Commit | None = None
+        self._commit_began = 0.0
+        self._round_began = time.time()
+        self._stored_until = self._round_began
+        self._group_began = self._round_began if new else 0.0
 
     def due(self) -> bool:
         """Whether to commit now. Raises `ServiceError` if the last commit failed, as it does for a former owner."""
         if not self.finish(deadline=0):
-            if time.monotonic() > self._began + COMMIT_LIMIT:
+            if time.monotonic() > self._commit_began + COMMIT_LIMIT:
                 raise ServiceError(f"a commit has not ended in {COMMIT_LIMIT:.0f} s")
             return False
-        pipeline = self._journal.pipeline
-        interval = min(pipeline.config.state.snapshot_every, max(self._round_began - self._born, FIRST_ROUND))
-        costly = self.work > REPLAY_SECONDS + REPLAY_SECONDS_PER_KEY * len(pipeline.roster.changed)
-        if not self._journal.round and (costly or time.time() > self._round_began + interval):
+        if not self._journal.round and self._round_is_due():
             self.begin_round()
-        return bool(self._journal.round or self.notes) or time.monotonic() > self._began + COMMIT_EVERY
+        return self.busy() or time.monotonic() > self._commit_began + COMMIT_EVERY
+
+    def busy(self) -> bool:
+        """Whether the next commit should follow the last one at once."""
+        return bool(self._journal.round or self.notes)
 
     def begin_round(self) -> None:
         """Unless there is nothing to store."""
-        if self._journal.pipeline.roster.changed or self._journal.offset != self._journal.floor:
-            self._round_began, self.work = time.time(), 0.0
+        if self._journal.changed or self._journal.offset != self._journal.floor:
+            self._round_began = time.time()
+            self.work = 0.0
             self._journal.begin_round()
 
-    def commit(self, member: ConsumerGroupMetadata) -> None:
-        if not self._replayable:  # Then no key may lag behind the offset.
-            self.begin_round()
-        self.writes |= self._journal.checkpoint()
-        while not self._replayable and self._journal.round:
-            self.writes |= self._journal.checkpoint()
-        writes = {name: value for name, value in self.writes.items() if self._stored.get(name, ...) != value}
-        notes, sent, offset = self.notes, self.sent, self._journal.offset
-        self.writes, self.notes, self.sent, self._began = {}, [], [], time.monotonic()
+    def commit(self, membership: Membership) -> None:
+        """Start a commit in the background. The one before must have ended."""
+        self._checkpoint()
+        writes = {name: value for name, value in self.writes.items() if not self._is_stored(name, value)}
+        notes = self.notes
+        sent = self.sent
+        offset = self._journal.offset
+        self.writes = {}
+        self.notes = []
+        self.sent = []
+        self._commit_began = time.monotonic()
 
         def store() -> bool:
-            outputs.acknowledged(sent)
-            return self._store.commit(writes, notes, (offset, member))
+            outputs.wait_for_acknowledgements(sent)
+            return self._store.commit(writes, notes, (offset, membership))
 
         if writes or notes:
-            self._under_way = in_background(store), writes, notes
+            self._under_way = _Commit(in_background(store), writes, notes)
 
     def finish(self, deadline: float) -> bool:
         """Wait for the commit under way until the monotonic clock reaches `deadline`. Returns whether it has ended."""
-        if self._under_way:
-            task, writes, notes = self._under_way
-            if not wait([task], max(deadline - time.monotonic(), 0)).done:
-                return False
-            self._under_way = None
-            self.failing = not task.result()
-            if self.failing:
-                self.writes, self.notes = writes | self.writes, notes + self.notes
-            else:
-                self._stored |= {name: value for name, value in writes.items() if not name.startswith(KEY)}
-                self._stored_until = self._round_began if BASE in writes else self._stored_until
+        commit = self._under_way
+        if commit is None:
+            return True
+        if not wait([commit.task], max(deadline - time.monotonic(), 0)).done:
+            return False
+        self._under_way = None
+        self.failing = not commit.task.result()
+        if self.failing:  # A rebalance came in between, so the next commit carries it all.
+            self.writes = commit.writes | self.writes
+            self.notes = commit.notes + self.notes
+        else:
+            self._stored |= {name: value for name, value in commit.writes.items() if not name.startswith(KEY)}
+            if BASE in commit.writes:
+                self._stored_until = self._round_began
         return True
 
-    def settle(self) -> None:
+    def require_success(self) -> None:
         """Wait for the commit under way. Raises `ServiceError` unless it succeeds."""
-        if self._under_way and (not self.finish(self._began + COMMIT_LIMIT) or self.failing):
+        if self._under_way and (not self.finish(self._commit_began + COMMIT_LIMIT) or self.failing):
             raise ServiceError("the commit of a command did not succeed")
 
     def stored_until(self) -> float:
         """When every key was last known to be stored, in Unix seconds."""
-        if not (self._journal.pipeline.roster.changed or self._journal.round or self._under_way or self.failing):
+        if not (self._journal.changed or self._journal.round or self._under_way or self.failing):
             self._stored_until = time.time()
         return self._stored_until
+
+    def _round_is_due(self) -> bool:
+        group_age = self._round_began - self._group_began
+        interval = min(self._journal.pipeline.config.state.snapshot_every, max(group_age, FIRST_ROUND))
+        replay_is_costly = self.work > REPLAY_SECONDS + REPLAY_SECONDS_PER_KEY * len(self._journal.changed)
+        return replay_is_costly or time.time() > self._round_began + interval
+
+    def _checkpoint(self) -> None:
+        if self._replayable:
+            self.writes |= self._journal.checkpoint()
+            return
+        # Without a replay no key may lag behind the offset, so one commit holds a whole round.
+        self.begin_round()
+        self.writes |= self._journal.checkpoint()
+        while self._journal.round:
+            self.writes |= self._journal.checkpoint()
+
+    def _is_stored(self, name: str, value: object) -> bool:
+        return name in self._stored and self._stored[name] == value
 
 
 def in_background(work: Callable[[], T]) -> Future[T]:

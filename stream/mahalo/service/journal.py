@@ -5,32 +5,22 @@ it began: the floor. Each commit stores a `Head`: the offset reached, and the ed
 the keys, then feed the messages from the floor to the head; each key skips what its own snapshot already holds.
 """
 
-import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from itertools import pairwise
-from operator import attrgetter
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import msgspec
-import numpy as np
 
-from mahalo.arrays import Floats
 from mahalo.config import Config
-from mahalo.incidents.incident import Incident
-from mahalo.pipeline import Action, Outcome, Pipeline
-from mahalo.records.batch import Batch
+from mahalo.kafka.messages import Message, decode, index_of
+from mahalo.kafka.store import BASE, HEAD, KEY, Writes
+from mahalo.pipeline import FORGETTING, Action, Outcome, Pipeline
 from mahalo.records.messages import Decoder
 from mahalo.state.snapshot import Base, Key, Settings, settings_of, with_settings
 
-HEAD, BASE, KEY = "head", "base", "key/"
-FUTURE = 3600
-"""A timestamp more seconds ahead than this does not move the clock, or one bad producer would expire every key."""
-COMMIT_KEYS, COMMIT_BYTES = 100, 4 << 20
+COMMIT_KEYS = 100
+COMMIT_BYTES = 4 << 20
 """A commit stores at most about this much, so that scoring never waits long for the copies."""
-
-Writes = dict[str, object]
-"""Snapshots by name. None deletes one."""
 
 
 class Edit(msgspec.Struct):
@@ -52,62 +42,70 @@ class Head(msgspec.Struct):
 
 
 class Journal:
-    """`applied` hears of each key that is edited or expires, with the incident that this resolves."""
+    """Feeds a pipeline with messages and edits, and keeps track of what of it is yet to be stored."""
 
     def __init__(self, pipeline: Pipeline) -> None:
-        self.pipeline, self._decoder = pipeline, Decoder(pipeline.config.input)
-        self.applied: Callable[[Action, str, list[Incident]], None] = lambda *_: None
-        self.offset = self.floor = 0
+        self.pipeline = pipeline
+        self.offset = 0
+        """Of the next message."""
+        self.floor = 0
         self.round: Base | None = None
+        """What the round that is under way will store last."""
+        self.changed: set[str] = set()
+        """The keys that the next round must store."""
         self._unstored: set[str] = set()
-        self._serial = self._floor_serial = 0
+        """The keys that the present round has yet to store."""
+        self._decoder = Decoder(pipeline.config.input)
+        self._serial = 0
         self._edits: list[Edit] = []
-        self._to_replay: deque[Edit] = deque()
-        self._ahead: dict[str, tuple[int, int]] = {}
-        self._horizon: float | None = None
-        """The clock at the head: what was too far in the future then must not count in the replay."""
+        self._edits_to_replay: deque[Edit] = deque()
 
     def restore(self, head: Head, base: Base) -> None:
         """Go back to the floor. Then restore each key, `feed` the messages up to the head, and call `recovered`."""
         self._configure(with_settings(self.pipeline.config, base.settings))
         self.pipeline.restore_base(base)
-        self._horizon = head.clock
-        self.offset, self.floor, self._floor_serial = base.offset, base.offset, base.serial
-        self._serial, self._edits, self._to_replay = head.serial, head.edits, deque(head.edits)
+        self.pipeline.replay.begin(base.serial)
+        self.pipeline.admission.horizon = head.clock
+        self.offset = base.offset
+        self.floor = base.offset
+        self._serial = head.serial
+        self._edits = head.edits
+        self._edits_to_replay = deque(head.edits)
 
     def restore_key(self, key: Key) -> None:
         self.pipeline.restore(key)
-        if key.serial >= self._floor_serial:  # An older snapshot holds nothing from after the floor.
-            self._ahead[key.name] = key.offset, key.serial
 
     def recovered(self, offset: int, config: Config) -> None:
         """End the replay at `offset`, and use `config` from here on."""
         self._replay_edits(offset)
-        self.offset, self._ahead, self._horizon = offset, {}, None
-        roster = self.pipeline.roster
-        # Only if their first records were lost to retention can stored keys be missing from the roster.
-        roster.seen.update({key: roster.clock for key in self.pipeline.models if key not in roster.seen})
+        self.offset = offset
+        self.pipeline.replay.end()
+        admission = self.pipeline.admission
+        admission.horizon = None
+        # A stored key lacks a place only if its first records were lost to retention.
+        for key in self.pipeline.models:
+            admission.last_seen.setdefault(key, admission.clock)
         if settings_of(config) != settings_of(self.pipeline.config):
             self._record(settings=settings_of(config))
         self._configure(config)
 
-    def feed(self, messages: Sequence[Any]) -> Iterator[Outcome]:
-        """Process messages, pausing wherever an edit or an expiry falls between two of them."""
-        offsets = np.fromiter(map(attrgetter("offset"), messages), np.int64, len(messages))
-        stamps = np.fromiter(map(attrgetter("timestamp"), messages), np.float64, len(messages)) / 1000
-        stamps[stamps > (time.time() + FUTURE if self._horizon is None else self._horizon)] = 0
-        clock, start = np.maximum(np.maximum.accumulate(stamps), self.pipeline.roster.clock), 0
-        while start < len(messages):
-            self._replay_edits(int(offsets[start]))
-            end = int(offsets.searchsorted(self._to_replay[0].offset)) if self._to_replay else len(messages)
-            for batch in self._decoder.batches(messages[start:end]):
-                yield from self._process(batch, clock[offsets.searchsorted(batch.offsets)])
-            self.offset, start = int(offsets[end - 1]) + 1, end
+    def feed(self, messages: Sequence[Message]) -> Iterator[Outcome]:
+        """Process messages, pausing wherever a replayed edit falls between two of them."""
+        while messages:
+            self._replay_edits(messages[0].offset)
+            end = index_of(messages, self._edits_to_replay[0].offset) if self._edits_to_replay else len(messages)
+            for batch, timestamps in decode(self._decoder, messages[:end]):
+                outcome = self.pipeline.process(batch, timestamps)
+                self._note_changes(outcome)
+                yield outcome
+            self.offset = messages[end - 1].offset + 1
+            messages = messages[end:]
 
     def command(self, action: Action, keys: list[str] | None) -> int:
         """Apply an action to those of `keys` that are held, or to all. Returns how many they are."""
-        held = self.pipeline.roster.seen
-        keys = keys and [key for key in keys if key in held]
+        held = self.pipeline.admission.last_seen
+        if keys is not None:
+            keys = [key for key in keys if key in held]
         count = len(held if keys is None else keys)
         if count:
             self._apply(self._record(action=action, keys=keys))
@@ -115,9 +113,9 @@ class Journal:
 
     def begin_round(self) -> None:
         self._serial += 1
-        self.round = self.pipeline.base(self.offset, self._serial)
-        self._unstored |= self.pipeline.roster.changed
-        self.pipeline.roster.changed = set()
+        self.round = self.pipeline.export_base(self.offset, self._serial)
+        self._unstored |= self.changed
+        self.changed = set()
 
     def checkpoint(self) -> Writes:
         """What the next commit must store, all or none of it."""
@@ -125,48 +123,47 @@ class Journal:
         size = 0
         while self._unstored and len(writes) < COMMIT_KEYS and size < COMMIT_BYTES:
             name = self._unstored.pop()
-            key = self.pipeline.export(name, self.offset, self._serial) if name in self.pipeline.models else None
+            key = self.pipeline.export(name, self.offset, self._serial) if self.pipeline.has_state(name) else None
             size += key.size if key else 0
             writes[KEY + name] = key
         if self.round and not self._unstored:
             self._edits = [edit for edit in self._edits if edit.serial >= self.round.serial]
-            writes[BASE], self.floor, self.round = self.round, self.round.offset, None
-        return writes | {HEAD: Head(self.offset, self._serial, list(self._edits), self.pipeline.roster.clock)}
+            writes[BASE] = self.round
+            self.floor = self.round.offset
+            self.round = None
+        writes[HEAD] = Head(self.offset, self._serial, list(self._edits), self.pipeline.admission.clock)
+        return writes
 
-    def _process(self, batch: Batch, clock: Floats) -> Iterator[Outcome]:
-        roster = self.pipeline.roster
-        for start, end in pairwise([0, *roster.pauses(batch, clock), len(batch)]):
-            for key in roster.leaving(clock[start]):
-                self._act("expire", key, stored=self._ahead.get(key, (0, 0))[0] > batch.offsets[start])
-            part = roster.admit(
-                batch if end - start == len(batch) else batch.take(np.arange(start, end)), clock[start:end]
-            )
-            if self._ahead:
-                reached = np.array([self._ahead.get(key, (0, 0))[0] for key in part.keys.names])
-                part = part.take(np.flatnonzero(part.offsets >= reached[part.keys.codes]))
-            yield self.pipeline.score(part)
+    def _note_changes(self, outcome: Outcome) -> None:
+        self.changed.update(outcome.forgotten)
+        names = outcome.batch.keys.names
+        if outcome.batch.rejects:  # A flood of refused keys must leave nothing behind.
+            names = [name for name in names if name in self.pipeline.admission.last_seen]
+        self.changed.update(names)
 
     def _record(self, **fields: Any) -> Edit:
-        self._edits.append(Edit(self.offset, self._serial, **fields))
+        edit = Edit(self.offset, self._serial, **fields)
+        self._edits.append(edit)
         self._serial += 1
-        return self._edits[-1]
+        return edit
 
     def _replay_edits(self, offset: int) -> None:
-        while self._to_replay and self._to_replay[0].offset <= offset:
-            self._apply(self._to_replay.popleft())
+        while self._edits_to_replay and self._edits_to_replay[0].offset <= offset:
+            self._apply(self._edits_to_replay.popleft())
 
     def _apply(self, edit: Edit) -> None:
+        pipeline = self.pipeline
         if edit.settings:
-            self._configure(with_settings(self.pipeline.config, edit.settings))
+            self._configure(with_settings(pipeline.config, edit.settings))
         if edit.action:
-            for key in list(self.pipeline.roster.seen) if edit.keys is None else edit.keys:
-                self._act(edit.action, key, stored=self._ahead.get(key, (0, 0))[1] > edit.serial)
-
-    def _act(self, action: Action, key: str, stored: bool) -> None:
-        if not stored:
-            self.applied(action, key, self.pipeline.apply(action, key))
-        elif action in ("reset", "expire"):
-            self.pipeline.roster.remove(key)
+            affected = []
+            for key in list(pipeline.admission.last_seen) if edit.keys is None else edit.keys:
+                if not pipeline.replay.holds_edit(key, edit.serial):
+                    affected.append(key)
+                elif edit.action in FORGETTING:
+                    pipeline.admission.remove(key)  # The snapshot is of the key's next life.
+            self.changed.update(affected)
+            pipeline.apply(edit.action, affected)
 
     def _configure(self, config: Config) -> None:
         self.pipeline.configure(config)

@@ -1,148 +1,174 @@
 """One partition while this process owns it."""
 
 import logging
+import math
 import time
 from collections.abc import Sequence
 from copy import copy
-from typing import Any, NamedTuple
-
-import numpy as np
-from kafka import ConsumerGroupMetadata, TopicPartition
+from typing import NamedTuple
 
 from mahalo.config import Config
-from mahalo.incidents.incident import Incident
 from mahalo.incidents.similar import Library
 from mahalo.kafka import control
+from mahalo.kafka.cluster import Cluster
+from mahalo.kafka.group import Membership
+from mahalo.kafka.messages import Message
 from mahalo.kafka.outputs import Outputs
+from mahalo.kafka.store import MARKS, OUTBOX
 from mahalo.notify.notifier import Notifier
 from mahalo.observe.monitor import NAMED_INCIDENTS, PartitionReport
-from mahalo.pipeline import ENDINGS, Action, Outcome, Sink
-from mahalo.records.batch import NO_KEY, Batch, Names
+from mahalo.pipeline import Sink
 from mahalo.service.committer import Committer
 from mahalo.service.key_moves import KeyMoveDetector
-from mahalo.service.recovery import MARKS, OUTBOX, Recovery
+from mahalo.service.recovery import Recovery
 
 log = logging.getLogger(__name__)
 
-CAUGHT_UP = 5.0
-"""A partition has caught up if it has read all that was there this many seconds ago."""
-REPEATING = 10.0
-"""After this many seconds a new owner has surely passed the last record that its predecessor scored."""
-NO_RECORDS = Batch((), np.empty((0, 0)), Names.same(NO_KEY, 0), np.empty(0), np.empty(0, np.int64))
+CAUGHT_UP_SECONDS = 5.0
+"""A partition has caught up if it has read all that was there this long ago."""
+MAX_REPEAT_SECONDS = 10.0
+"""After this long a new owner has surely passed the last record that its predecessor scored."""
+SILENCE = "watch"
+"""Where in the outbox the silence detector is stored."""
 
 
 class Shared(NamedTuple):
     """What the partitions of one process have in common."""
 
     config: Config
+    cluster: Cluster
     sinks: Sequence[Sink]
     library: Library
     notifier: Notifier
     outputs: Outputs
-    lookout: control.ControlTopicReader
+    control: control.ControlTopicReader
     replayable: bool
     """False for a compacted topic."""
     relearn: bool
 
 
+class _Lag:
+    """How far a partition is behind. A busy one never reaches its end, so it is held to an end that it had earlier."""
+
+    def __init__(self) -> None:
+        self.messages = 0
+        self._goal: int | None = None
+        self._goal_set_at = 0.0
+        self._current_as_of = -math.inf
+
+    def update(self, offset: int, end: int | None, asked_at: float) -> None:
+        if end is not None:
+            self.messages = max(end - offset, 0)
+            if self._goal is None or not self.messages:
+                self._goal = end
+                self._goal_set_at = asked_at
+        if self._goal is not None and offset >= self._goal:
+            self._current_as_of = self._goal_set_at
+            self._goal = None
+
+    def caught_up(self) -> bool:
+        return time.monotonic() - self._current_as_of < CAUGHT_UP_SECONDS
+
+
 class Partition:
     """Connects a recovered journal to the outputs, the receivers and the control topic."""
 
-    def __init__(self, shared: Shared, id: TopicPartition, recovered: Recovery) -> None:
-        self._shared, self._id, self._marks, self._store = shared, id, recovered.marks, recovered.store
-        self.journal, pipeline = recovered.journal, recovered.journal.pipeline
-        self.source, self.lag = pipeline.source, 0
-        self.committer = Committer(self.journal, self._store, shared.replayable, recovered.new)
+    def __init__(self, shared: Shared, number: int, recovered: Recovery) -> None:
+        self.journal = recovered.journal
+        self.pipeline = recovered.journal.pipeline
+        self.source = self.pipeline.source
+        self.lag = _Lag()
+        self.committer = Committer(self.journal, recovered.store, replayable=shared.replayable, new=recovered.new)
         self.committer.writes = recovered.discarded
-        self._whereabouts, self._partitions = KeyMoveDetector(id.partition), shared.lookout.partitions
-        self._goal: tuple[float, int] | None = None
-        self._reached = -np.inf
-        self._reach, self._began = recovered.reach, time.monotonic()
-        backlog = recovered.new and self.journal.offset < shared.lookout.history.get(id, 0)
-        shared.notifier.adopt(self.source, recovered.outbox, pipeline.tracker.open(), backlog)
-        pipeline.sinks, self.journal.applied = [self._whereabouts, shared.notifier, *shared.sinks], self._applied
-        log.info("%s: %d keys, reading from offset %d", self.source, len(pipeline.models), self.journal.offset)
+        self._shared = shared
+        self._number = number
+        self._marks = recovered.marks
+        self._store = recovered.store
+        self._key_moves = KeyMoveDetector(number)
+        self._partition_count = shared.control.partition_count
+        self._unscored_from = recovered.unscored_from
+        self._began = time.monotonic()
+        self._go_live(recovered)
+        log.info("%s: %d keys, reading from offset %d", self.source, len(self.pipeline.models), self.journal.offset)
 
-    def process(self, messages: Sequence[Any]) -> None:
+    def process(self, messages: Sequence[Message]) -> None:
         began = time.thread_time()
         for outcome in self.journal.feed(messages):
-            self._shared.outputs.send(self._id, outcome, messages, self.committer.sent)
+            self._shared.outputs.send(self._number, outcome, messages, self.committer.sent)
         self.committer.work += time.thread_time() - began
 
-    def tend(self, position: int, member: ConsumerGroupMetadata) -> None:
+    def maintain(self, position: int, membership: Membership) -> None:
         """Do what is due between polls."""
         self.journal.offset = position  # Transaction markers take up offsets too.
-        caught_up = self._catch_up()
+        asked_at, ends = self._shared.control.ends
+        self.lag.update(position, ends.get(self._number), asked_at)
+        caught_up = self.lag.caught_up()
         # A result that is repeated must be the same, so a command applies only to records that nobody has scored yet.
-        if (position >= self._reach or time.monotonic() > self._began + REPEATING) and self._obey():
-            self.committer.settle()
-            self.commit(member)
-            self.committer.settle()
+        if not self._may_be_repeating() and self._apply_commands():
+            self.committer.require_success()
+            self.commit(membership)
+            self.committer.require_success()
         if caught_up:  # Only a partition that has read everything can tell that a key has left it.
-            self._let_moved_keys_go()
-        self._show(self._shared.notifier.tick(self.source, caught_up))
+            self._release_moved_keys()
+            self._shared.notifier.caught_up(self.source)
+            self.pipeline.silence.live = True
+        self.pipeline.tick(time.monotonic(), caught_up=caught_up)
         if self.committer.due():
-            self.commit(member)
+            self.commit(membership)
 
-    def commit(self, member: ConsumerGroupMetadata) -> None:
-        self.committer.writes |= {MARKS: copy(self._marks), OUTBOX: self._shared.notifier.export(self.source)}
-        self.committer.notes += self._whereabouts.announcements(self.journal.pipeline.roster)
-        self.committer.commit(member)
+    def commit(self, membership: Membership) -> None:
+        outbox = self._shared.notifier.export(self.source)
+        outbox[SILENCE] = self.pipeline.silence.export()
+        self.committer.writes |= {MARKS: copy(self._marks), OUTBOX: outbox}
+        self.committer.notes += self._key_moves.announcements(self.pipeline.admission)
+        self.committer.commit(membership)
 
     def report(self) -> PartitionReport:
-        pipeline, silent = self.journal.pipeline, self._shared.notifier.silent(self.source)
-        incidents = pipeline.tracker.open(NAMED_INCIDENTS) + silent
+        silences = list(self.pipeline.silence.silent.values())
         return PartitionReport(
-            pipeline.models.census(), incidents, len(silent), self.lag, self.committer.stored_until()
+            census=self.pipeline.models.census(),
+            incidents=self.pipeline.tracker.open(NAMED_INCIDENTS) + silences,
+            silent=len(silences),
+            lag=self.lag.messages,
+            snapshot_time=self.committer.stored_until(),
         )
 
     def close(self) -> None:
         self._shared.notifier.release(self.source)
         self._store.close()
 
-    def _catch_up(self) -> bool:
-        asked, ends = self._shared.lookout.ends
-        if self._id in ends:
-            self.lag = max(ends[self._id] - self.journal.offset, 0)
-            if not (self.lag and self._goal):
-                self._goal = asked, ends[self._id]
-        if self._goal and self.journal.offset >= self._goal[1]:
-            self._reached, self._goal = self._goal[0], None
-        return time.monotonic() - self._reached < CAUGHT_UP
+    def _go_live(self, recovered: Recovery) -> None:
+        """Attach what must not see a replay: the receivers, the silence detector and the other sinks."""
+        pipeline = self.pipeline
+        notifier = self._shared.notifier
+        pipeline.silence.restore(recovered.outbox.get(SILENCE, {}))
+        incidents = [*pipeline.tracker.open(), *pipeline.silence.silent.values()]
+        backlog = recovered.new and self.journal.offset < self._shared.control.ends_at_start.get(self._number, 0)
+        notifier.restore(self.source, recovered.outbox, incidents, backlog)
+        pipeline.silence.live = not notifier.in_backlog(self.source)
+        pipeline.sinks = [self._key_moves, notifier, *self._shared.sinks]
 
-    def _obey(self) -> bool:
+    def _may_be_repeating(self) -> bool:
+        return self.journal.offset < self._unscored_from and time.monotonic() <= self._began + MAX_REPEAT_SECONDS
+
+    def _apply_commands(self) -> bool:
         """Carry out new commands. Returns whether any key was affected."""
         affected = False
-        for offset, _, note in self._shared.lookout.since(self._marks.commands):
+        for offset, _, note in self._shared.control.since(self._marks.commands):
             if isinstance(note, control.Command):
                 count = self.journal.command(note.action, None if note.key is None else [note.key])
-                self.committer.notes.append(control.Receipt(note.id, self._id.partition, count))
+                self.committer.notes.append(control.Receipt(note.id, self._number, count))
                 if count:
                     affected = True
                     log.info("%s: %s %s", self.source, note.action, "all keys" if note.key is None else repr(note.key))
             self._marks.commands = offset + 1
         return affected
 
-    def _let_moved_keys_go(self) -> None:
-        if self._shared.lookout.partitions != self._partitions:
-            self._partitions = self._shared.lookout.partitions
-            self._whereabouts.repartitioned()
-        for offset, _, note in self._shared.lookout.since(self._marks.arrivals):
+    def _release_moved_keys(self) -> None:
+        if self._shared.control.partition_count != self._partition_count:
+            self._partition_count = self._shared.control.partition_count
+            self._key_moves.repartitioned()
+        for offset, _, note in self._shared.control.since(self._marks.arrivals):
             if isinstance(note, control.Arrivals):
-                self.journal.command("move", self._whereabouts.moved(note, self.journal.pipeline.roster.seen))
+                self.journal.command("move", self._key_moves.moved(note, self.pipeline.admission.last_seen))
             self._marks.arrivals = offset + 1
-
-    def _applied(self, action: Action, key: str, resolved: list[Incident]) -> None:
-        self._shared.notifier.send(resolved)
-        if action in ENDINGS:
-            resolved = resolved + self._shared.notifier.forget(self.source, key, ENDINGS[action])
-        if action in ("reset", "expire"):
-            self._whereabouts.forget(key)
-        self._show(resolved)
-
-    def _show(self, incidents: list[Incident]) -> None:
-        """Give the sinks incidents that no record caused. The notifier has them already."""
-        if incidents:
-            outcome = Outcome(self.source, NO_RECORDS, self.journal.pipeline.models.process(NO_RECORDS), incidents)
-            for sink in self._shared.sinks:
-                sink(outcome)

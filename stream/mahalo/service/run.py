@@ -6,10 +6,12 @@ from collections.abc import Sequence
 from contextlib import ExitStack, closing
 
 from mahalo.config import Config
-from mahalo.kafka import client, store
+from mahalo.kafka import client, names, store
+from mahalo.kafka.cluster import Cluster
 from mahalo.kafka.control import ControlTopicReader
 from mahalo.kafka.labels import LabelTopic
 from mahalo.kafka.outputs import Outputs
+from mahalo.kafka.publisher import publisher
 from mahalo.notify.notifier import Notifier
 from mahalo.observe.monitor import Monitor
 from mahalo.pipeline import Sink
@@ -28,36 +30,40 @@ def run(
     relearn: bool = False,
 ) -> None:
     """Score the topic until `stop` is set. With `relearn`, stored state that cannot be used is discarded."""
-    topic, group = client.input_topic(config), client.group(config)
+    topic = names.input_topic(config)
+    group = names.group(config)
+    cluster = Cluster(config.kafka)
     monitor.unready = lambda: "connecting to Kafka"
     with ExitStack() as stack:
         watchdog = stack.enter_context(closing(Watchdog(config.kafka.give_up_after)))
         monitor.unhealthy = watchdog.stuck
         watchdog.expect("polling")
         watchdog.expect("reaching the brokers")
-        with client.admin(config.kafka) as cluster:
-            partitions = client.partitions(cluster, topic)
-        notifier = Notifier(config, stack.enter_context(client.publisher(config)))
-        stack.callback(notifier.close, 0)
-        store.prepare(config, len(partitions))
-        if (policy := store.cleanup_policy(config, topic)) is None:
+        partitions = cluster.partition_count(topic)
+        notifier = Notifier(config, stack.enter_context(publisher(config)))
+        stack.callback(notifier.close, timeout=0)
+        store.prepare(cluster, config, partitions)
+        policy = cluster.cleanup_policy(topic)
+        if policy is None:
             log.warning("topic %s is taken not to be compacted: DescribeConfigs on it is not allowed", topic)
-        lookout = ControlTopicReader(config, partitions, lambda: watchdog.progress("reaching the brokers"))
-        stack.callback(lookout.close)
+        control = ControlTopicReader(config, partitions, lambda: watchdog.progress("reaching the brokers"))
+        stack.callback(control.close)
         labels = stack.enter_context(closing(LabelTopic(config)))
         labels.follow()
         shared = Shared(
             config=config,
-            sinks=[monitor, labels.remember, *sinks],
+            cluster=cluster,
+            sinks=[monitor, lambda outcome: labels.remember(outcome.incidents), *sinks],
             library=labels.library,
             notifier=notifier,
-            outputs=stack.enter_context(closing(Outputs(config.kafka, len(partitions)))),
-            lookout=lookout,
+            outputs=stack.enter_context(closing(Outputs(config.kafka, partitions))),
+            control=control,
             replayable="compact" not in (policy or ""),
             relearn=relearn,
         )
         member = stack.enter_context(closing(Member(shared, monitor, watchdog)))
-        monitor.unready, monitor.deliveries = member.unready, notifier.deliveries
+        monitor.unready = member.unready
+        monitor.deliveries = notifier.deliveries
         log.info("reading %s in group %s", topic, group)
         with client.explained(f"read topic {topic} in group {group}"):
             while not (stop and stop.is_set()):

@@ -7,12 +7,17 @@ import time
 
 log = logging.getLogger(__name__)
 
+UNHEALTHY_SHARE = 0.5
+"""The health check fails at this share of the limit, so that an orchestrator can act before the process exits."""
+
 
 class Watchdog:
     """Tasks are named like "joining the group". Any thread may call any method."""
 
     def __init__(self, limit: float) -> None:
-        self._limit, self._stop, self._lock = limit, threading.Event(), threading.Lock()
+        self._limit = limit
+        self._stop = threading.Event()
+        self._lock = threading.Lock()
         self._since: dict[str, float] = {}
         threading.Thread(target=self._watch, name="watchdog", daemon=True).start()
 
@@ -30,9 +35,12 @@ class Watchdog:
             if task in self._since:
                 self._since[task] = time.monotonic()
 
-    def stuck(self, share: float = 0.5) -> str | None:
+    def stuck(self, share: float = UNHEALTHY_SHARE) -> str | None:
         """What has used up this share of the limit, if anything has."""
-        since, task = min(((since, task) for task, since in self._since.copy().items()), default=(time.monotonic(), ""))
+        with self._lock:
+            if not self._since:
+                return None
+            since, task = min((since, task) for task, since in self._since.items())
         waited = time.monotonic() - since
         return f"{task} has been stuck for {waited:.0f} s" if waited > share * self._limit else None
 
@@ -41,6 +49,6 @@ class Watchdog:
 
     def _watch(self) -> None:
         while not self._stop.wait(1):
-            if problem := self.stuck(1.0):
+            if problem := self.stuck(share=1.0):
                 log.critical("%s; exiting, so that a restart can carry on from the last commit", problem)
                 os._exit(1)

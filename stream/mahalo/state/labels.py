@@ -10,16 +10,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pydantic import ValidationError
 
 from mahalo.config import Config
 from mahalo.errors import UserError
+from mahalo.incidents.incident import Incident
 from mahalo.incidents.similar import CLOSE, Case, Example, Label, LabelIndex, Library, Stored, Weights
-
-if TYPE_CHECKING:
-    from mahalo.pipeline import Outcome
 
 FILE = "labels.sqlite"
 MAX_LABELS = 10_000
@@ -76,9 +74,9 @@ class LabelStore(ABC):
             raise UserError(f"{self} has no label for {id!r}; `mahalo label --list` shows those it has")
         self.write({_case_name(id): None, _label_name(id): None})
 
-    def remember(self, outcome: "Outcome") -> None:
-        """The sink that keeps incidents for labelling, and completes those that were labelled while open."""
-        if cases := [Case.of(incident) for incident in outcome.incidents if incident.signature]:
+    def remember(self, incidents: Iterable[Incident]) -> None:
+        """Keep incidents for labelling, and complete those that were labelled while open."""
+        if cases := [Case.of(incident) for incident in incidents if incident.signature]:
             self._keep(cases, {_case_name(case.id): case for case in cases if self._completes(case)})
 
     def _completes(self, case: Case) -> bool:

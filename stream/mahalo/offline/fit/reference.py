@@ -42,9 +42,7 @@ def _accept_modes(replay: Replay) -> None:
     """The modes of clean history are normal for good, unless their key ends in an incident."""
     in_incident = {page.stream for page in replay.open()}
     for source, pipeline in replay.pipelines.items():
-        for key in pipeline.models:
-            if (source, key) not in in_incident:
-                pipeline.apply("accept", key)
+        pipeline.apply("accept", [key for key in pipeline.models if (source, key) not in in_incident])
 
 
 def _models(config: Config, replay: Replay, pool: Pool) -> list[tuple[Fleet, str]]:

@@ -54,11 +54,14 @@ def report(test: Backtest, subject: str) -> str:
     )
 
 
-def _model(test: Backtest, sample: SampledRecords) -> dict[str, Any]:
+def _model(test: Backtest, sample: SampledRecords) -> dict[str, Any] | None:
     """The sections that rest on the sample."""
     busiest = sample.records.group_by("source", "key").len().sort("len", "source", "key", descending=True)
     in_incidents = [page.stream for page in test.worst]
     streams: list[Stream] = list(dict.fromkeys([*in_incidents, *busiest.drop("len").iter_rows()]))
+    streams = [(source, key) for source, key in streams if key in test.replay.pipelines[source].models]
+    if not streams:  # All have expired.
+        return None
     source, key = streams[0]
     baseline = test.replay.pipelines[source].models.baseline(key)
     main = baseline.modes[0]
