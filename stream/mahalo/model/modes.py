@@ -10,7 +10,7 @@ from mahalo.model.jit import inline, kernel
 from mahalo.model.learning import next_row
 from mahalo.model.moments import catch_up, clear
 from mahalo.model.rules import Rules
-from mahalo.model.state import FOURTH, MAX_MODES, NOBODY, OWNER, REMOTENESS, SUMS, UNEXPLAINED, WEIGHT, Model
+from mahalo.model.state import MAX_MODES, MEAN, MEAN_ERROR, NOBODY, OWNER, REMOTENESS, SUMS, UNEXPLAINED, WEIGHT, Model
 from mahalo.model.views import forget_usual
 
 GOLDEN = (math.sqrt(5) - 1) / 2
@@ -67,7 +67,7 @@ def borrow(moments: Floats, lender: Floats, records: float) -> None:
     for j in range(moments.shape[1]):
         most = max(most, lender[WEIGHT, j])
     for row in range(len(moments)):
-        for j in range(moments.shape[1] if row == WEIGHT or row >= FOURTH else 0):
+        for j in range(moments.shape[1] if row != MEAN and row != MEAN_ERROR else 0):
             moments[row, j] += min(records / most, 1.0) * lender[row, j]
 
 
