@@ -17,6 +17,7 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 broker: $(VENV)/.dev  ## Apache Kafka on 127.0.0.1:9092; needs Java 17 and Maven
 	$(BIN)/python -m tests.servers.kafka

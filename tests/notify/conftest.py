@@ -10,7 +10,7 @@ def notifier(monkeypatch):
     """Makes notifiers from receivers' settings, with waits shortened, and stops them afterwards."""
     monkeypatch.setattr(channel, "FIRST_BACKOFF", 0.01)
     monkeypatch.setattr(channel, "LONGEST_BACKOFF", 0.05)
-    monkeypatch.setattr(channel, "HEARTBEAT", 0.02)
+    monkeypatch.setattr(channel, "WAKE_EVERY", 0.02)
     for sender in (receivers.Slack, receivers.PagerDuty):
         monkeypatch.setattr(sender, "pause", 0.0)
     made = []

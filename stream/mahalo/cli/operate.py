@@ -31,7 +31,10 @@ def _command(action: "Order", done: str, summary: str) -> click.Command:
             count = _through_kafka(config, action, key, timeout)
         if key is not None and not count:
             raise UserError(f"there is no key {key!r}")
-        click.echo(f"{done} {key!r}" if key is not None else f"{done} {count} key{'s' * (count != 1)}")
+        if key is not None:
+            click.echo(f"{done} {key!r}")
+        else:
+            click.echo(f"{done} 1 key" if count == 1 else f"{done} {count} keys")
 
     return command
 
@@ -41,9 +44,9 @@ def _through_kafka(config: "Config", action: "Order", key: str | None, timeout: 
 
     answers = control.order(config, action, key, timeout)
     count = sum(keys or 0 for keys in answers.values())
-    if silent := [source for source, keys in answers.items() if keys is None]:
+    if unanswered := [source for source, keys in answers.items() if keys is None]:
         raise ServiceError(
-            f"no answer from {', '.join(silent)} in {timeout:g} s; is `mahalo run` running? Keys reached so far: "
+            f"no answer from {', '.join(unanswered)} in {timeout:g} s; is `mahalo run` running? Keys reached so far: "
             f"{count}. Those partitions will still carry out the command if a member takes them within a day."
         )
     return count

@@ -9,6 +9,11 @@ from mahalo.cli.options import KAFKA_FLAGS, RECORD_FLAGS, configured
 if TYPE_CHECKING:
     from mahalo.config import Config
 
+# From glibc's malloc.h.
+_M_TRIM_THRESHOLD = -1
+_M_TOP_PAD = -2
+_M_MMAP_THRESHOLD = -3
+
 
 @click.command()
 @configured(*KAFKA_FLAGS, "port", *RECORD_FLAGS)
@@ -23,7 +28,8 @@ def run(config: "Config", relearn: bool) -> None:
     from mahalo.observe.server import serve
     from mahalo.service import run as service
 
-    stop, monitor = threading.Event(), Monitor(config)
+    stop = threading.Event()
+    monitor = Monitor(config)
 
     def ask_to_stop(number: int, _: object) -> None:
         signal.signal(number, signal.SIG_DFL)  # A second signal ends the process at once, which is safe too.
@@ -46,6 +52,7 @@ def _tune_memory() -> None:
     gc.freeze()
     # And glibc would hand each poll's buffers back to the kernel, only to fault them in again for the next.
     if platform.libc_ver()[0] == "glibc":
-        trim_threshold, top_pad, mmap_threshold = -1, -2, -3
-        for setting, megabytes in (trim_threshold, 128), (top_pad, 64), (mmap_threshold, 32):
-            ctypes.CDLL(None).mallopt(setting, megabytes << 20)
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_TRIM_THRESHOLD, 128 << 20)
+        mallopt(_M_TOP_PAD, 64 << 20)
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)

@@ -19,6 +19,8 @@ from mahalo.records.batch import Batch
 
 TOPIC = "mahalo-demo"
 _STEPS_A_BATCH = 20
+_ADOPT_AFTER = 200
+"""Records. Far fewer than the default, so that a viewer sees a lasting change being adopted."""
 
 
 def demo_config(given: Config, brokers: str | None) -> Config:
@@ -29,18 +31,22 @@ def demo_config(given: Config, brokers: str | None) -> Config:
             "name": "demo",
             "kafka": connection | {"brokers": brokers or [], "topic": TOPIC},
             "input": {"key": "host", "time": "ts"},
-            "model": {"adopt_after": 200},
+            "model": {"adopt_after": _ADOPT_AFTER},
             "http": given.http,
         }
     )
 
 
 def show(config: Config, duration: float) -> None:
-    monitor, terminal = Monitor(config), Terminal(config, live_from=time.time() - 1)
+    monitor = Monitor(config)
+    terminal = Terminal(config, live_from=time.time() - 1)
     with serve(monitor) as url:
         click.echo(f"Simulating {len(HOSTS)} hosts. Ctrl-C stops.", err=True)
         click.echo(f"Status page: {click.style(url, bold=True)}", err=True)
-        (_through_kafka if config.kafka.brokers else _in_process)(monitor, terminal, duration)
+        if config.kafka.brokers:
+            _through_kafka(monitor, terminal, duration)
+        else:
+            _in_process(monitor, terminal, duration)
 
 
 def produce(config: Config, duration: float, stop: Event | None = None) -> None:
@@ -51,7 +57,8 @@ def produce(config: Config, duration: float, stop: Event | None = None) -> None:
 
 
 def _in_process(monitor: Monitor, terminal: Terminal, duration: float) -> None:
-    simulation, library = Simulation(time.time() - HISTORY), Library()
+    simulation = Simulation(time.time() - HISTORY)
+    library = Library()
     examples: dict[str, Example] = {}
     pipeline = Pipeline(monitor.config, "simulation", [monitor, terminal], library=library)
     for batch in _play(simulation, duration, Event()):

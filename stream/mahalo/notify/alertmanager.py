@@ -9,20 +9,25 @@ from typing import Any, NamedTuple
 
 from mahalo.incidents import text
 from mahalo.incidents.incident import Incident
-from mahalo.notify.sender import Sender, encode, stamp
+from mahalo.notify.sender import Sender, encode, rfc3339
 
 
 class _Sent(NamedTuple):
     incident: Incident
     first: float
+    """When this revision was first sent, and last, by the monotonic clock."""
     last: float
 
 
 class Alertmanager(Sender):
     """API v2. It keeps nothing across a restart, so alerts are repeated, and resolutions too for a while."""
 
-    batch, repeats, pages = 64, True, True
-    REPEAT, LEASE = 60.0, 300.0
+    batch = 64  # As Prometheus does.
+    repeats = True
+    pages = True
+    REPEAT = 60.0
+    LEASE = 300.0
+    """Seconds for which an alert is valid, so that it outlasts a few missed repeats."""
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
@@ -38,11 +43,11 @@ class Alertmanager(Sender):
                 alerts.append(self._alert(sent.incident, over=True))
         self._post(encode(alerts), {"authorization": f"Bearer {self._secret}"} if self._secret else {})
 
-    def settled(self, incidents: list[Incident]) -> None:
+    def finished(self, incidents: list[Incident]) -> None:
         now = time.monotonic()
         for incident in incidents:
-            before, first, _ = self._sent.pop(incident.id, (None, now, now))
-            first = first if before is incident else now
+            before = self._sent.pop(incident.id, None)
+            first = before.first if before and before.incident is incident else now
             if not incident.resolution or now - first < self.LEASE:
                 self._sent[incident.id] = _Sent(incident, first, now)
 
@@ -55,7 +60,8 @@ class Alertmanager(Sender):
         return [incident for incident in due if incident.id in self._sent]
 
     def _alert(self, incident: Incident, *, over: bool) -> dict[str, Any]:
-        config, now = self._config, time.time()
+        config = self._config
+        now = time.time()
         links = text.links(incident, config)
         labels = {
             "alertname": "MahaloSilence" if incident.kind == "silence" else "MahaloAnomaly",
@@ -64,10 +70,10 @@ class Alertmanager(Sender):
             "incident": incident.id,
             "severity": incident.severity,
         }
-        words = {"summary": text.headline(incident, config), "description": text.render(incident, config)}
+        annotations = {"summary": text.headline(incident, config), "description": text.render(incident, config)}
         return {
             "labels": {name: value for name, value in labels.items() if value},
-            "annotations": words | {f"{name}_url": url for name, url in links.items()},
-            "startsAt": stamp(incident.started, now),
+            "annotations": annotations | {f"{name}_url": url for name, url in links.items()},
+            "startsAt": rfc3339(incident.started, now),
             "endsAt": datetime.fromtimestamp(now if over else now + self.LEASE, UTC).isoformat(),
         }

@@ -5,6 +5,7 @@ import random
 import threading
 import time
 from collections.abc import Iterable, Mapping
+from http import HTTPStatus
 from typing import Any
 
 from mahalo.incidents.incident import Incident
@@ -15,25 +16,35 @@ from mahalo.notify.sender import Sender
 
 log = logging.getLogger(__name__)
 
-FIRST_BACKOFF, LONGEST_BACKOFF = 0.5, 60.0
-HEARTBEAT = 0.25
-GONE = 410
+FIRST_BACKOFF = 0.5
+LONGEST_BACKOFF = 60.0
+SHORTEST_JITTER = 0.5
+"""A wait is between this share of the backoff and all of it, so that members do not retry in step."""
+WAKE_EVERY = 0.25
+"""Seconds between looks at what time alone has made due: groups and reminders."""
 
 
 class Channel:
     """Decides what a receiver hears, and delivers it on a thread of its own. The lock is never held while sending."""
 
     def __init__(self, sender: Sender) -> None:
-        self.name, self._sender = sender.name, sender
+        self.name = sender.name
+        self._sender = sender
         self._told: dict[str, Incident] = {}
         """The open incidents that the receiver knows of, or is about to. Each is owed a resolve."""
-        self._grouper, self._outbox = Grouper(sender.settings.group_wait if sender.grouped else 0), Outbox()
+        self._grouper = Grouper(sender.settings.group_wait if sender.grouped else 0)
+        self._outbox = Outbox()
         self._counts = {"delivered": 0, "retried": 0, "failed": 0}
         self._dumps: dict[str, dict[tuple[str, int], dict[str, Any]]] = {}
-        self._backoff = self._resume = self._swept = 0.0
-        self._gone = self._closing = self._stopped = False
+        """By source, id and revision: the stored form of what was pending at the last export."""
+        self._backoff = 0.0
+        self._resume_at = 0.0
+        self._grouped_at = 0.0
+        self._gone = False
+        self._closing = False
+        self._stopped = False
         self._lock = threading.Condition()
-        self._thread = threading.Thread(target=self._work, name=f"notify-{self.name}", daemon=True)
+        self._thread = threading.Thread(target=self._run, name=f"notify-{self.name}", daemon=True)
         self._thread.start()
 
     def offer(self, incidents: Iterable[Incident]) -> None:
@@ -61,7 +72,8 @@ class Channel:
             # A dead receiver's queue is exported with every commit, so each entry is converted only once.
             pending = {(each.id, each.revision): each for each in self._outbox if each.source == source}
             before = self._dumps.get(source, {})
-            dumps = self._dumps[source] = {name: before.get(name) or each.stored for name, each in pending.items()}
+            dumps = {name: before.get(name) or each.stored for name, each in pending.items()}
+            self._dumps[source] = dumps
             parts = {"told": told, "pending": list(dumps.values()), **self._grouper.export(source, list(told))}
         return {name: part for name, part in parts.items() if part}
 
@@ -86,7 +98,8 @@ class Channel:
     def flush(self) -> None:
         """Send what is waiting, and stop when nothing is left or a delivery fails."""
         with self._lock:
-            self._closing, self._swept = True, 0.0
+            self._closing = True
+            self._grouped_at = 0.0
             self._lock.notify()
 
     def stop(self, deadline: float) -> None:
@@ -97,16 +110,18 @@ class Channel:
         for incident in incidents:
             self._outbox.add(incident)
 
-    def _work(self) -> None:
+    def _run(self) -> None:
         while work := self._next():
             try:
                 if self._gone:
-                    raise DeliveryError("it is gone", GONE)
+                    raise DeliveryError("it is gone", HTTPStatus.GONE)
                 self._sender.send(work)
             except DeliveryError as error:
                 self._failed(work, error)
             except Exception as error:  # The thread must live on, and the error's text may hold the URL.
-                self._failed(work, DeliveryError(f"unexpected {type(error).__name__}", 500))
+                self._failed(
+                    work, DeliveryError(f"unexpected {type(error).__name__}", HTTPStatus.INTERNAL_SERVER_ERROR)
+                )
             else:
                 if self._backoff:
                     log.info("receiver %s works again", self.name)
@@ -117,30 +132,31 @@ class Channel:
         with self._lock:
             while not self._stopped:
                 now = time.monotonic()
-                if now >= self._swept + HEARTBEAT:
-                    self._swept = now
+                if now >= self._grouped_at + WAKE_EVERY:
+                    self._grouped_at = now
                     self._queue(self._grouper.due(now, self._told, flush=self._closing))
-                if now >= self._resume:
+                if now >= self._resume_at:
                     work = self._sender.reminders(self._told) or self._outbox.peek(self._sender.batch)
                     if work:
                         return work
                 if self._closing and (not self._outbox or self._backoff > FIRST_BACKOFF):
                     break
-                self._lock.wait(min(self._resume - now, HEARTBEAT) if now < self._resume else HEARTBEAT)
+                self._lock.wait(min(self._resume_at - now, WAKE_EVERY) if now < self._resume_at else WAKE_EVERY)
         return []
 
     def _finish(self, work: list[Incident], outcome: str) -> None:
         with self._lock:
             for incident in work:
                 self._outbox.remove(incident)
-            self._sender.settled(work)
+            self._sender.finished(work)
             self._counts[outcome] += len(work)
-            self._backoff, self._resume = 0.0, time.monotonic() + self._sender.pause
+            self._backoff = 0.0
+            self._resume_at = time.monotonic() + self._sender.pause
 
     def _failed(self, work: list[Incident], error: DeliveryError) -> None:
         if error.permanent:
             if not self._gone:
-                self._gone = error.status == GONE
+                self._gone = error.status == HTTPStatus.GONE
                 outlook = "nothing more is sent to it until a restart" if self._gone else "not trying again"
                 log.error("receiver %s refused incident %s: %s; %s", self.name, work[0].id, error, outlook)
             self._finish(work, "failed")
@@ -148,8 +164,8 @@ class Channel:
         with self._lock:
             self._counts["retried"] += len(work)
             self._backoff = min(max(2 * self._backoff, FIRST_BACKOFF), LONGEST_BACKOFF)
-            delay = max(self._backoff * random.uniform(0.5, 1), error.retry_after, self._sender.pause)
-            self._resume = time.monotonic() + delay
-            if error.status == 500:  # The message itself may be what the receiver chokes on.
+            delay = max(self._backoff * random.uniform(SHORTEST_JITTER, 1), error.retry_after, self._sender.pause)
+            self._resume_at = time.monotonic() + delay
+            if error.status == HTTPStatus.INTERNAL_SERVER_ERROR:  # The message itself may be the cause.
                 self._outbox.postpone(work[0])
         log.warning("receiver %s: %s; trying again in %.1f s", self.name, error, delay)

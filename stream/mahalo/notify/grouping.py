@@ -5,9 +5,12 @@ from typing import Any
 
 from mahalo.incidents.incident import RANK, Incident, incident_id
 
-CROWD = 5
+MIN_MEMBERS = 5
+"""Fewer incidents are easier to read one by one."""
 LONGEST_WAITS = 4
+"""A steady trickle of incidents holds a message up for at most this many waits."""
 EXAMPLES = 10
+"""The keys that a group names."""
 
 
 class Grouper:
@@ -22,7 +25,9 @@ class Grouper:
         self._waiting: dict[str, list[Incident]] = {}
         self._groups: dict[str, Incident] = {}
         self._group_of: dict[str, str] = {}
-        self._first = self._last = self._settled = 0.0
+        self._first_added = 0.0
+        self._last_added = 0.0
+        self._rebalance_ends = 0.0
 
     def __len__(self) -> int:
         return len(self._waiting)
@@ -33,9 +38,11 @@ class Grouper:
             revisions = self._waiting[incident.id]
             revisions[:] = [revisions[0], incident] if incident.resolution else [incident.announced()]
         elif incident.id in self._group_of:
-            return self._absorb(incident)
+            return self._update_group(incident)
         elif incident.event == "opened" and self._wait:
-            self._first, self._last = self._first if self._waiting else now, now
+            if not self._waiting:
+                self._first_added = now
+            self._last_added = now
             self._waiting[incident.id] = [incident]
         else:
             return [incident]
@@ -43,12 +50,14 @@ class Grouper:
 
     def due(self, now: float, open_incidents: Mapping[str, Incident], *, flush: bool = False) -> list[Incident]:
         """What the passing of time has made ready to send."""
-        ready, deadline = [], min(self._last + self._wait, self._first + LONGEST_WAITS * self._wait)
+        ready = []
+        deadline = min(self._last_added + self._wait, self._first_added + LONGEST_WAITS * self._wait)
         if self._waiting and (flush or now >= deadline):
-            waiting, self._waiting = self._waiting.values(), {}
+            waiting = self._waiting.values()
+            self._waiting = {}
             for kind in ("anomaly", "silence"):
-                ready += self._bundle([queue for queue in waiting if queue[0].kind == kind])
-        if now >= self._settled:
+                ready += self._group([queue for queue in waiting if queue[0].kind == kind])
+        if now >= self._rebalance_ends:
             in_use = set(self._group_of.values())
             over = self._groups.keys() - in_use
             ready += [self._groups.pop(group).revised(resolution="recovered") for group in over]
@@ -69,22 +78,22 @@ class Grouper:
     def restore(self, saved: Mapping[str, Any], now: float) -> list[Incident]:
         self._groups |= {group["id"]: Incident.model_validate(group) for group in saved.get("groups", [])}
         self._group_of |= saved.get("members", {})
-        self._unsettle(now)
+        self._note_rebalance(now)
         return [ready for each in saved.get("waiting", []) for ready in self.add(Incident.model_validate(each), now)]
 
     def release(self, source: str, ids: list[str], now: float) -> None:
-        self._unsettle(now)
+        self._note_rebalance(now)
         self._waiting = {id: queue for id, queue in self._waiting.items() if queue[0].source != source}
         self._groups = {id: group for id, group in self._groups.items() if group.source != source}
         for id in ids:
             self._group_of.pop(id, None)
 
-    def _unsettle(self, now: float) -> None:
+    def _note_rebalance(self, now: float) -> None:
         if self._groups or self._group_of:  # A group's other partitions may be on their way here.
-            self._settled = now + LONGEST_WAITS * self._wait
+            self._rebalance_ends = now + LONGEST_WAITS * self._wait
 
-    def _bundle(self, queues: list[list[Incident]]) -> list[Incident]:
-        if len(queues) < CROWD:
+    def _group(self, queues: list[list[Incident]]) -> list[Incident]:
+        if len(queues) < MIN_MEMBERS:
             return [incident for queue in queues for incident in queue]
         members = sorted((queue[-1] for queue in queues), key=lambda each: (-RANK[each.severity], -each.peak, each.id))
         keys = list(dict.fromkeys(member.key for member in members))
@@ -103,13 +112,17 @@ class Grouper:
         self._group_of |= {member.id: group.id for member in members if not member.resolution}
         return [group]
 
-    def _absorb(self, member: Incident) -> list[Incident]:
+    def _update_group(self, member: Incident) -> list[Incident]:
         """Only a rise of the group's severity is news."""
-        group = self._groups.get(self._group_of.pop(member.id) if member.resolution else self._group_of[member.id])
+        group = self._groups.get(self._group_of[member.id])
+        if member.resolution:
+            del self._group_of[member.id]
         if group is None:
             return []
         latest = max(filter(None, [group.latest, member.latest]), default=None)
         group = group.changed(latest=latest, peak=max(group.peak, member.peak))
-        worse = RANK[member.severity] > RANK[group.severity]
-        self._groups[group.id] = group.revised(severity=member.severity) if worse else group
-        return [self._groups[group.id]] if worse else []
+        if RANK[member.severity] <= RANK[group.severity]:
+            self._groups[group.id] = group
+            return []
+        self._groups[group.id] = group.revised(severity=member.severity)
+        return [self._groups[group.id]]

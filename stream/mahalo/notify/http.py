@@ -1,6 +1,7 @@
 """Posting, with failures sorted into those worth another try and the rest. No message holds a URL."""
 
 from contextlib import suppress
+from http import HTTPStatus
 
 import requests
 import urllib3
@@ -9,6 +10,8 @@ from mahalo import web
 
 TIMEOUT = 10.0
 _LONGEST_RETRY_AFTER = 3600.0
+_MAX_ANSWER_BYTES = 64 << 10
+_TEMPORARY = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
 
 
 class DeliveryError(Exception):
@@ -16,8 +19,10 @@ class DeliveryError(Exception):
 
     def __init__(self, reason: str, status: int = 0, retry_after: float = 0) -> None:
         super().__init__(reason)
-        self.status, self.retry_after = status, retry_after
-        self.permanent = 0 < status < 500 and status not in (408, 429)
+        self.status = status
+        """0 if there was no answer."""
+        self.retry_after = retry_after
+        self.permanent = 0 < status < HTTPStatus.INTERNAL_SERVER_ERROR and status not in _TEMPORARY
 
 
 def deliver(session: web.Session, url: str, body: bytes, headers: dict[str, str]) -> None:
@@ -32,7 +37,8 @@ def deliver(session: web.Session, url: str, body: bytes, headers: dict[str, str]
     except (OSError, ValueError) as error:
         raise DeliveryError(f"the connection failed ({web.cause(error)})") from None
     with response, suppress(urllib3.exceptions.HTTPError):
-        response.raw.read1(1 << 16)  # Frees the connection after a usual answer, and waits for no endless one.
+        # Frees the connection after a usual answer, and waits for no endless one.
+        response.raw.read1(_MAX_ANSWER_BYTES)
     status = response.status_code
     if status // 100 != 2:
         hint = "; redirects are not followed" if status // 100 == 3 else ""

@@ -7,6 +7,8 @@ from itertools import chain, islice
 from mahalo.incidents.incident import Incident
 
 CAPACITY = 10_000
+KEPT_SHARE = 0.9
+"""A full outbox is cut down to this, so that a storm does not pay for that with every incident."""
 
 
 class Outbox:
@@ -14,7 +16,8 @@ class Outbox:
 
     def __init__(self) -> None:
         self._queues: OrderedDict[str, list[Incident]] = OrderedDict()
-        self._size = self.dropped = 0
+        self._size = 0
+        self.dropped = 0
 
     def __len__(self) -> int:
         return self._size
@@ -49,9 +52,9 @@ class Outbox:
     def _collapse(self) -> None:
         """Keep each incident's latest revision. If that is still too much, what is over goes first, oldest first."""
         latest = [queue[-1] for queue in self._queues.values()]
-        # A tenth is left free, so that a storm does not pay for this with every incident.
-        excess = max(len(latest) - CAPACITY * 9 // 10, 0)
-        lost = {incident.id for incident in sorted(latest, key=lambda incident: not incident.resolution)[:excess]}
+        excess = max(len(latest) - int(KEPT_SHARE * CAPACITY), 0)
+        resolved_first = sorted(latest, key=lambda incident: not incident.resolution)
+        lost = {incident.id for incident in resolved_first[:excess]}
         self._queues = OrderedDict((incident.id, [incident]) for incident in latest if incident.id not in lost)
         self.dropped += self._size - len(self._queues)
         self._size = len(self._queues)

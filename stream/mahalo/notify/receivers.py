@@ -5,15 +5,22 @@ import html
 import time
 from base64 import b64decode, b64encode
 from collections.abc import Callable
+from http import HTTPStatus
 from typing import Any
 
 from mahalo.config import Config
 from mahalo.errors import ServiceError, UserError
 from mahalo.incidents import text
 from mahalo.incidents.incident import Incident
+from mahalo.notify import payload
 from mahalo.notify.alertmanager import Alertmanager
 from mahalo.notify.http import DeliveryError
-from mahalo.notify.sender import Publish, Sender, encode, stamp
+from mahalo.notify.sender import Publish, Sender, encode, rfc3339
+
+MIN_SECRET_BYTES = 16
+"""A shorter signing key could be guessed."""
+MAX_SUMMARY_LENGTH = 1024
+"""PagerDuty's limit."""
 
 
 class Json(Sender):
@@ -21,16 +28,19 @@ class Json(Sender):
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        try:
+        try:  # Padding is optional in a secret, and too much of it is harmless.
             self._keys = [b64decode(each.removeprefix("whsec_") + "==") for each in self._secret.split()]
         except ValueError:
             self._keys = [b""]
-        if not all(len(key) >= 16 for key in self._keys):
-            raise UserError(f"receiver {self.name}: its secret must be whsec_ and then 16 or more bytes in base64")
+        if any(len(key) < MIN_SECRET_BYTES for key in self._keys):
+            form = f"whsec_ and then {MIN_SECRET_BYTES} or more bytes in base64"
+            raise UserError(f"receiver {self.name}: its secret must be {form}")
 
     def send(self, incidents: list[Incident]) -> None:
         [incident] = incidents
-        body, id, now = _event(incident, self._config), _event_id(incident), str(int(time.time()))
+        body = encode(payload.event(incident, self._config))
+        id = payload.event_id(incident)
+        now = str(int(time.time()))
         headers = {"webhook-id": id, "webhook-timestamp": now}
         if digests := [hmac.digest(key, f"{id}.{now}.".encode() + body, "sha256") for key in self._keys]:
             headers["webhook-signature"] = " ".join(f"v1,{b64encode(digest).decode()}" for digest in digests)
@@ -43,9 +53,9 @@ class Topic(Sender):
     def send(self, incidents: list[Incident]) -> None:
         [incident] = incidents
         if self._publish is None or self.settings.topic is None:
-            raise DeliveryError("there is no connection to Kafka", status=400)
+            raise DeliveryError("there is no connection to Kafka", HTTPStatus.BAD_REQUEST)
         try:
-            self._publish(self.settings.topic, incident.id.encode(), _event(incident, self._config))
+            self._publish(self.settings.topic, incident.id.encode(), encode(payload.event(incident, self._config)))
         except ServiceError as error:
             raise DeliveryError(str(error)) from None
         except Exception as error:
@@ -55,7 +65,8 @@ class Topic(Sender):
 class Slack(Sender):
     """An incoming webhook."""
 
-    pause, grouped = 1.0, True
+    pause = 1.0  # Slack allows a message a second.
+    grouped = True
 
     def send(self, incidents: list[Incident]) -> None:
         [incident] = incidents
@@ -67,24 +78,27 @@ class Slack(Sender):
 class PagerDuty(Sender):
     """Events API v2."""
 
-    pause, grouped, pages = 0.5, True, True
+    pause = 0.5  # PagerDuty allows 120 events a minute.
+    grouped = True
+    pages = True
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._url = self._url or "https://events.pagerduty.com/v2/enqueue"
 
     def send(self, incidents: list[Incident]) -> None:
-        [incident], config = incidents, self._config
+        [incident] = incidents
+        config = self._config
         event: dict[str, Any] = {"routing_key": self._secret, "dedup_key": incident.id, "event_action": "resolve"}
         if not incident.resolution:
             summary = [text.headline(incident, config), *text.cause_lines(incident)[:1]]
             event["event_action"] = "trigger"
             event["links"] = [{"href": url, "text": name} for name, url in text.links(incident, config).items()]
             event["payload"] = {
-                "summary": " ".join(": ".join(summary).split())[:1024],
+                "summary": " ".join(": ".join(summary).split())[:MAX_SUMMARY_LENGTH],
                 "source": text.printable(incident.key or incident.source),
                 "severity": incident.severity,
-                "timestamp": stamp(incident.started),
+                "timestamp": rfc3339(incident.started),
                 "group": text.printable(incident.detector),
                 "class": incident.kind,
                 "custom_details": {"text": text.render(incident, config)},
@@ -111,15 +125,3 @@ def senders(config: Config, publish: Publish | None = None) -> list[Sender]:
             raise UserError(f"two receivers are named {name}")
         made.append(_SENDERS[settings.format](name, settings, config, publish))
     return made
-
-
-def _event(incident: Incident, config: Config) -> bytes:
-    data = incident.model_dump(mode="json", exclude={"members", "examples", "muted"})
-    data |= {"duration": incident.duration, "text": text.render(incident, config)}
-    head = {"version": 1, "id": _event_id(incident), "type": f"incident.{incident.event}"}
-    return encode({**head, "timestamp": stamp(incident.latest), "data": data})
-
-
-def _event_id(incident: Incident) -> str:
-    """A label can change how a replay numbers revisions, and a resolve must never pass for a repeat."""
-    return f"{incident.id}-{'resolved' if incident.resolution else incident.revision}"

@@ -35,7 +35,10 @@ class Sender(ABC):
     """Whether a message may wake somebody, whatever its severity."""
 
     def __init__(self, name: str, settings: Receiver, config: Config, publish: Publish | None) -> None:
-        self.name, self.settings, self._config, self._publish = name, settings, config, publish
+        self.name = name
+        self.settings = settings
+        self._config = config
+        self._publish = publish
         self._url = self._setting(settings.url, settings.url_env)
         self._secret = self._setting(settings.secret, settings.secret_env)
         self._session = Session()
@@ -54,29 +57,33 @@ class Sender(ABC):
     def send(self, incidents: list[Incident]) -> None:
         """Raises `DeliveryError` unless the receiver took them."""
 
-    def settled(self, incidents: list[Incident]) -> None:  # noqa: B027
+    def finished(self, incidents: list[Incident]) -> None:  # noqa: B027
         """They were delivered, or refused for good."""
 
     def reminders(self, open_ids: Container[str]) -> list[Incident]:
-        """What was settled, but is due to be sent again."""
+        """What was finished, but is due to be sent again."""
         return []
 
     def _post(self, body: bytes, headers: dict[str, str] | None = None) -> None:
         deliver(self._session, self._url, body, headers or {})
 
     def _setting(self, value: SecretStr | None, variable: str | None) -> str:
-        if variable and not os.environ.get(variable, "").strip():
-            # A secret pasted in place of a variable's name must not be shown.
-            which = variable if variable.isidentifier() and variable.isupper() else "that its _env setting names"
-            raise UserError(f"receiver {self.name}: the environment variable {which} is not set")
-        return (os.environ[variable] if variable else value.get_secret_value() if value else "").strip()
+        """Given directly, or by the name of an environment variable."""
+        if not variable:
+            return value.get_secret_value().strip() if value else ""
+        if found := os.environ.get(variable, "").strip():
+            return found
+        # A secret pasted in place of a variable's name must not be shown.
+        which = variable if variable.isidentifier() and variable.isupper() else "that its _env setting names"
+        raise UserError(f"receiver {self.name}: the environment variable {which} is not set")
 
 
 def encode(message: object) -> bytes:
     return json.dumps(message, separators=(",", ":")).encode()
 
 
-def stamp(event_time: float | None = None, now: float | None = None) -> str:
-    """RFC 3339. Receivers refuse what starts in the future, so such a time, like a missing one, becomes now."""
+def rfc3339(event_time: float | None = None, now: float | None = None) -> str:
+    """Receivers refuse what starts in the future, so such a time, like a missing one, becomes now."""
     now = now or time.time()
-    return datetime.fromtimestamp(event_time if event_time and 0 < event_time < now else now, UTC).isoformat()
+    moment = event_time if event_time and 0 < event_time < now else now
+    return datetime.fromtimestamp(moment, UTC).isoformat()

@@ -19,6 +19,9 @@ from mahalo.records import files
 from mahalo.records.batch import Batch, Names
 from mahalo.state.labels import LabelFolder
 
+_LATE_RECORDS = 5
+"""Even a short file may have this many."""
+
 
 def history(config: Config, path: Path | None, since: str | None, label: str | None = None) -> Iterator[Chunk]:
     """The file's records, or without one the topic's."""
@@ -67,7 +70,9 @@ def _check_order(batch: Batch, path: Path) -> None:
     """Many exports put the newest row first. A few late records are ordinary."""
     order = np.argsort(batch.keys.codes, kind="stable")
     steps = np.diff(batch.times[order])[np.diff(batch.keys.codes[order]) == 0]
-    if (steps < 0).sum() > 5 + (steps > 0).sum() / 2:
+    backwards = (steps < 0).sum()
+    forwards = (steps > 0).sum()
+    if backwards > _LATE_RECORDS + forwards / 2:
         raise UserError(f"the rows of {path} are not in order of time; sort them oldest first, or name their --key")
 
 

@@ -1,0 +1,197 @@
+"""Commits and recovery, on a cluster in memory."""
+
+import json
+import threading
+from types import SimpleNamespace
+
+import msgspec
+import pytest
+
+from mahalo.config import Config
+from mahalo.errors import ServiceError, UserError
+from mahalo.kafka import control, store
+from mahalo.kafka.messages import decode
+from mahalo.pipeline import Pipeline
+from mahalo.records.messages import Decoder
+from mahalo.service import committer, journal, member
+from tests.servers.service import host_records
+from tests.service.memory import MemoryCluster, Service, snapshots
+
+SETTINGS = {"kafka": {"topic": "t"}, "input": {"key": "host", "time": "ts"}, "model": {"warmup": 20}}
+CONFIG = Config.model_validate(SETTINGS)
+HOSTS = 3
+
+
+@pytest.fixture(autouse=True)
+def hasty(monkeypatch):
+    """Commits follow each other at once, and only a test begins a round."""
+    monkeypatch.setattr(member, "RETRY_AFTER", 0)
+    monkeypatch.setattr(member, "MAINTAIN_EVERY", 0)
+    monkeypatch.setattr(committer, "COMMIT_EVERY", 0)
+    monkeypatch.setattr(committer, "FIRST_ROUND", 1e9)
+    monkeypatch.setattr(committer, "REPLAY_SECONDS", 1e9)
+
+
+@pytest.fixture
+def cluster():
+    return MemoryCluster()
+
+
+@pytest.fixture
+def start(cluster, request):
+    def start(config=CONFIG, **options):
+        service = Service(cluster, config, **options)
+        request.addfinalizer(service.close)
+        return service
+
+    return start
+
+
+def produce(cluster, steps, faults=()):
+    for message in host_records(steps, HOSTS, start=len(cluster.logs["t"]) // HOSTS, faults=faults):
+        cluster.append("t", **message)
+
+
+def distances(*outcomes):
+    """(offset, distance) for each record, with None while its key warms up."""
+    return [
+        (offset, round(distance, 9) if status == "ok" else None)
+        for _, batch, result, *_ in outcomes
+        for offset, status, distance in zip(batch.offsets.tolist(), result.status, result.distance, strict=True)
+    ]
+
+
+def uninterrupted(cluster):
+    [(batch, timestamps)] = decode(Decoder(CONFIG.input), cluster.logs["t"])
+    return distances(Pipeline(CONFIG, "t[0]").process(batch, timestamps))
+
+
+def stored_keys(cluster):
+    return sorted(name for name in snapshots(cluster, CONFIG) if name.startswith(store.KEY))
+
+
+@pytest.mark.parametrize("ending", ["killed", "stopped"])
+def test_a_successor_carries_on_from_the_committed_offset(ending, cluster, start, monkeypatch):
+    monkeypatch.setattr(journal, "COMMIT_KEYS", 1)
+    monkeypatch.setattr(store, "CHUNK_BYTES", 500)
+    produce(cluster, 40)
+    first = start().catch_up()
+    if ending == "stopped":
+        first.member.shut_down()
+    assert len({name.partition("#")[0] for name in stored_keys(cluster)}) == (HOSTS if ending == "stopped" else 0)
+    produce(cluster, 40)
+    second = start().catch_up()
+    assert distances(*first.outcomes, *second.outcomes) == uninterrupted(cluster)
+
+
+def test_a_failed_commit_repeats_the_same_results(cluster, start, caplog):
+    produce(cluster, 40)
+    service = start().catch_up()
+    cluster.failures.append(ServiceError("the broker went away"))
+    produce(cluster, 10)
+    service.catch_up()
+    assert "goes back to its last commit: the broker went away" in caplog.text
+    assert distances(*service.outcomes) == uninterrupted(cluster) + uninterrupted(cluster)[40 * HOSTS :]
+
+
+def test_what_a_rebalance_keeps_from_being_stored_goes_with_the_next_commit(cluster, start):
+    cluster.failures += [False, False]  # The first commit holds the base, without which nothing can be recovered.
+    produce(cluster, 40)
+    first = start().catch_up()
+    produce(cluster, 10)
+    assert not cluster.failures
+    assert distances(*first.outcomes, *start().catch_up().outcomes) == uninterrupted(cluster)
+
+
+def test_an_offset_waits_for_the_outputs_of_its_records(cluster, start):
+    waiting, acknowledged = threading.Event(), threading.Event()
+    pending = SimpleNamespace(succeeded=acknowledged.is_set, get=lambda: (waiting.set(), acknowledged.wait(60)))
+    service = start(outputs=SimpleNamespace(send=lambda *arguments: arguments[-1].append(pending))).catch_up()
+    produce(cluster, 40)
+    service.run_until(lambda: waiting.is_set() and len(distances(*service.outcomes)) == 40 * HOSTS)
+    assert cluster.committed == 0
+    acknowledged.set()
+    service.catch_up()
+
+
+def test_a_former_owner_writes_nothing(cluster, start, caplog):
+    produce(cluster, 40)
+    frozen = start().catch_up()
+    start().catch_up()
+    produce(cluster, 10)
+    frozen.run_until(lambda: "fenced" in caplog.text)
+    assert cluster.committed == 40 * HOSTS
+
+
+def test_a_command_that_has_a_receipt_survives_a_kill(cluster, start):
+    def receipts():
+        notes = [msgspec.json.decode(each.value, type=control.Note) for each in cluster.logs[control.topic(CONFIG)]]
+        return [note for note in notes if isinstance(note, control.Receipt)]
+
+    produce(cluster, 40)
+    first = start().catch_up()
+    cluster.append(control.topic(CONFIG), None, control.encode(control.Command("c", "reset", "h1")))
+    first.run_until(receipts)
+    produce(cluster, 1)
+    assert [distance is None for _, distance in distances(*start().catch_up().outcomes)] == [False, True, False]
+    assert receipts() == [control.Receipt("c", 0, 1)]
+
+
+def test_what_was_undelivered_is_sent_by_the_successor(cluster, start):
+    def refuse(*_):
+        raise ServiceError("no leader")
+
+    config, events = Config.model_validate(SETTINGS | {"notify": [{"format": "kafka", "topic": "events"}]}), []
+    first = start(config, publish=refuse).catch_up()
+    produce(cluster, 100, faults=[(1, 95, 100)])
+    first.catch_up()
+    start(config, publish=lambda topic, key, value: events.append(json.loads(value))).run_until(lambda: events)
+    assert (events[0]["type"], events[0]["data"]["key"]) == ("incident.opened", "h1")
+
+
+def test_a_compacted_input_is_never_replayed(cluster, start):
+    produce(cluster, 40)
+    first = start(replayable=False).catch_up()
+    cluster.starts["t"] = 40 * HOSTS
+    produce(cluster, 10)
+    assert distances(*first.outcomes, *start(replayable=False).catch_up().outcomes) == uninterrupted(cluster)
+
+
+def test_baselines_carry_on_past_records_that_were_lost_to_retention(cluster, start, caplog):
+    produce(cluster, 40)
+    start().catch_up().member.shut_down()
+    produce(cluster, 20)
+    cluster.starts["t"] = 50 * HOSTS
+    scored = distances(*start().catch_up().outcomes)
+    assert "lost offsets 120 to 149 to retention" in caplog.text
+    assert [offset for offset, distance in scored if distance] == list(range(150, 180))
+
+
+def test_a_damaged_key_is_refused_untouched_or_with_relearn_discarded_alone(cluster, start):
+    produce(cluster, 40)
+    start().catch_up().member.shut_down()
+    cluster.append(store.topic(CONFIG), b"key/h1#0", b"junk")
+    before = snapshots(cluster, CONFIG)
+    produce(cluster, 1)
+    with pytest.raises(UserError, match=r"key 'h1' in t\[0\].*--relearn"):
+        start().catch_up()
+    assert snapshots(cluster, CONFIG) == before
+    scored = distances(*start(relearn=True).catch_up().outcomes)
+    assert [distance is None for _, distance in scored] == [False, True, False]
+
+
+def test_a_silence_outlives_its_owner_and_ends_with_a_record(cluster, start, monkeypatch):
+    monkeypatch.setattr("mahalo.incidents.silence.SWEEP_EVERY", 0.01)
+    config = Config.model_validate(SETTINGS | {"incident": {"silent_after": "0.1s"}})
+
+    def silences(service, event):
+        return {each.id for outcome in service.outcomes for each in outcome.incidents if each.event == event}
+
+    first = start(config).catch_up()
+    produce(cluster, 1)
+    first.run_until(lambda: len(silences(first, "opened")) == HOSTS)
+    first.member.shut_down()
+    produce(cluster, 1)
+    second = start(config)
+    second.run_until(lambda: len(silences(second, "resolved")) == HOSTS)
+    assert silences(second, "resolved") == silences(first, "opened")
