@@ -43,7 +43,7 @@ def test_a_restarted_alertmanager_is_reminded_even_by_the_next_owner(tmp_path, m
         with server.running():
             first.send([opened])
             wait_until(lambda: not first.deliveries()["alertmanager"]["pending"])
-            second.adopt(opened.source, first.export(opened.source), [opened])
+            second.restore(opened.source, first.export(opened.source), [opened])
             first.close()
             wait_until(lambda: second.deliveries()["alertmanager"]["delivered"])
         with server.running():
