@@ -92,8 +92,9 @@ def test_backtest(source, production, config, records, path):
     assert 20 * 60 < min(idle_for) <= max(idle_for) < 22 * 60
 
 
-def test_the_report_copes_with_keys_that_have_expired(config, records, path, tmp_path):
-    records.head(1800).write_csv(path)
+@pytest.mark.parametrize("rows", [1800, 1803, 1810], ids=["gone", "just back", "warming again"])
+def test_the_report_copes_with_keys_that_have_expired(rows, config, records, path, tmp_path):
+    records.head(rows).write_csv(path)
     run("backtest", path, "-c", tmp_path / "mahalo.toml", "-o", tmp_path / "report.html")
     assert "web-0-0" in (tmp_path / "report.html").read_text()
 

@@ -25,7 +25,7 @@ def test_records_are_counted():
     watched(outcome("aabbc", [0.5, 4, 2, nan, nan], rejected=[4]))
     watched(outcome("a", [1]))
     watched(outcome("", [], incidents=[incident()]))
-    watched.took(np.array([-5, 0.02]))
+    watched.observe_latency(np.array([-5, 0.02]))
     values = scraped(watched)
     assert series(values, "records_total") == {("ok",): 4, ("warming",): 1, ("rejected",): 1}
     assert series(values, "key_score") == {("a", "t[0]"): 4, ("b", "t[0]"): 2}

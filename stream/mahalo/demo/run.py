@@ -68,7 +68,7 @@ def _in_process(monitor: Monitor, terminal: Terminal, duration: float) -> None:
                 # Stands in for an operator who runs `mahalo label`.
                 examples[fault.name] = Example(Case.of(incident), Label(text=fault.name))
                 library.index = LabelIndex(examples.values())
-        monitor.took(np.full(len(batch), time.monotonic() - began))
+        monitor.observe_latency(np.full(len(batch), time.monotonic() - began))
         monitor.report({pipeline.source: PartitionReport(pipeline.models.census(), pipeline.tracker.open())})
 
 

@@ -119,9 +119,8 @@ class Channel:
             except DeliveryError as error:
                 self._failed(work, error)
             except Exception as error:  # The thread must live on, and the error's text may hold the URL.
-                self._failed(
-                    work, DeliveryError(f"unexpected {type(error).__name__}", HTTPStatus.INTERNAL_SERVER_ERROR)
-                )
+                reason = f"unexpected {type(error).__name__}"
+                self._failed(work, DeliveryError(reason, HTTPStatus.INTERNAL_SERVER_ERROR))
             else:
                 if self._backoff:
                     log.info("receiver %s works again", self.name)

@@ -126,7 +126,7 @@ class Monitor:
             self.refreshes += max(count - before.get(source, 0), 0)
         self.totals = Totals.of(partitions.values())
 
-    def took(self, seconds: Floats) -> None:
+    def observe_latency(self, seconds: Floats) -> None:
         """Count how long messages took from their Kafka timestamp to their result."""
         with self.lock:
             self.latency.add(np.maximum(seconds, 0))  # A producer's clock may run ahead.

@@ -146,7 +146,7 @@ class Member:
             return
         self._watchdog.progress(f"reading {partition.source}")
         sample = messages[:: len(messages) // LATENCY_SAMPLES + 1]
-        self._monitor.took(time.time() - np.array([message.timestamp for message in sample]) / 1000)
+        self._monitor.observe_latency(time.time() - np.array([message.timestamp for message in sample]) / 1000)
 
     def _maintain(self) -> None:
         membership = self._consumer.membership()
