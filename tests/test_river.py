@@ -1,3 +1,4 @@
+import copy
 import pickle
 
 import numpy as np
@@ -53,11 +54,40 @@ def test_scoring_changes_nothing():
     assert model._detector.models.export("") == before
 
 
-def test_a_pickled_model_carries_on_by_itself():
+def through_shared_buffers(model):
+    buffers = []
+    return pickle.loads(pickle.dumps(model, 5, buffer_callback=buffers.append), buffers=buffers)
+
+
+COPIERS = {
+    "pickle": lambda model: pickle.loads(pickle.dumps(model)),
+    "shared buffers": through_shared_buffers,
+    "copy": copy.copy,
+    "deepcopy": copy.deepcopy,
+    "clone": lambda model: model.clone(include_attributes=True),
+}
+
+
+@pytest.mark.parametrize("way", COPIERS)
+def test_a_copy_carries_on_by_itself(way):
     (stream, _), model = records(phi=0.9), MahalanobisDetector()
     scores(model, stream[:600])
-    twin = pickle.loads(pickle.dumps(model))
-    assert np.array_equal(scores(model, stream[600:]), scores(twin, stream[600:]))
+    twin = COPIERS[way](model)
+    rest = stream[600:800] + [x | {"new": x["a"] * x["b"]} for x in stream[800:]]  # This moves the model's memory.
+    expected = scores(model, rest)
+    del model
+    assert np.array_equal(scores(twin, rest), expected)
+
+
+@pytest.mark.parametrize("way", [way for way in COPIERS if way != "clone"])
+def test_a_copy_of_a_detectors_models_holds_no_address_of_theirs(way):
+    detector = Detector()
+    detector.process(np.ones((3, 2)), keys=list("abc"))
+    twin = COPIERS[way](detector.models)
+    for place, block in detector.models.blocks.items():
+        assert not np.shares_memory(twin.blocks[place].memory, block.memory)
+        assert twin.blocks[place].memory.ctypes.data in twin.locations[place]
+        assert block.memory.ctypes.data in detector.models.locations[place]
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,8 @@
 """Mahalo as a River anomaly detector."""
 
 import struct
-from typing import Any
+from copy import deepcopy
+from typing import Any, Self
 
 from river import base
 
@@ -74,6 +75,10 @@ class MahalanobisDetector(base.AnomalyDetector):
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_names": None, "_single": None, "_pack": None}
+
+    def __copy__(self) -> Self:
+        """Two estimators on one detector would each keep addresses that the other's learning outdates."""
+        return deepcopy(self)
 
     def _forget_shape(self) -> None:
         self._names: tuple[Any, ...] | None = None

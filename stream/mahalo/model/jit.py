@@ -3,6 +3,7 @@
 import hashlib
 import logging
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import reduce
 from itertools import accumulate
 from pathlib import Path
@@ -49,10 +50,13 @@ def kernel(function: F) -> F:
 
 
 def entry(function: F) -> F:
-    """Compile a function that Python calls, and keep the machine code on disk."""
+    """Compile a function that Python calls, and keep the machine code on disk if any folder can take it."""
     # Numba's cache misses changes in the files that a function calls into, so its name carries a digest of them all.
     function.__qualname__ += f"-{_SOURCE[:12]}"
-    return cast(F, numba.njit(function, cache=True, nogil=True, **_OPTIONS))
+    compiled = numba.njit(function, nogil=True, **_OPTIONS)
+    with suppress(RuntimeError):  # How Numba says that it may write nowhere.
+        compiled.enable_caching()
+    return cast(F, compiled)
 
 
 def direct(function: Any, *arguments: Any) -> Any:
@@ -64,8 +68,10 @@ class _Announcement(event.Listener):  # type: ignore[misc]
     """Explains the one long wait. Numba sends no event when it loads from its cache."""
 
     def on_start(self, compilation: Any) -> None:
-        if compilation.data["dispatcher"].py_func.__qualname__ == f"advance-{_SOURCE[:12]}":
-            log.warning("compiling the model for this machine; this takes some seconds and happens once")
+        dispatcher = compilation.data["dispatcher"]
+        if dispatcher.py_func.__qualname__ == f"advance-{_SOURCE[:12]}":
+            when = "once" if dispatcher.stats.cache_path else "at every start, until NUMBA_CACHE_DIR is writable"
+            log.warning("compiling the model for this machine; this takes some seconds and happens %s", when)
 
     def on_end(self, compilation: Any) -> None:
         pass

@@ -35,6 +35,10 @@ class Single:
         self._group = values, code, self._verdict, span, order
         self._advance = fleet.locations, np.array([place]), span, order, fleet.rules, batch, self._out, fleet.scratch
 
+    def __reduce__(self) -> tuple[type[None], tuple[()]]:
+        """A copy is None, since its addresses would point into the original's fleet."""
+        return type(None), ()
+
     def _run(self, learn: bool) -> bool:
         self._marks[0], self._verdict[0] = intake.LEARN if learn else 0, intake.USABLE
         kernel.group(*self._group)

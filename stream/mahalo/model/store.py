@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any
+from copy import deepcopy
+from typing import Any, Self
 
 import numpy as np
 
@@ -41,9 +42,15 @@ class ModelStore:
         return key in self.places
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
+        """Compiled code writes by address, so a copy takes memory of its own: a loader's may be shared or mapped."""
         vars(self).update(attributes)
-        for place, block in self.blocks.items():  # A copy's blocks are elsewhere in memory.
-            self.put(place, block)
+        self.locations = np.array(self.locations)
+        self.scratch = np.empty(0)
+        for place, block in self.blocks.items():
+            self.put(place, block._replace(memory=np.array(block.memory)))
+
+    def __copy__(self) -> Self:
+        return deepcopy(self)
 
     def put(self, place: int, block: Block) -> None:
         self.blocks[place] = block
