@@ -61,6 +61,7 @@ def get(url):
 def scrape(url):
     """The values by (name without `mahalo_`, then the labels' values in the order of their names)."""
     samples = [sample for family in text_string_to_metric_families(get(f"{url}metrics")) for sample in family.samples]
+    samples = [sample for sample in samples if not sample.name.startswith("process_")]
     values = {}
     for name, labels, value, *_ in samples:
         assert name.startswith("mahalo_")

@@ -1,5 +1,6 @@
 import socket
-from contextlib import ExitStack
+import sys
+from contextlib import ExitStack, suppress
 from urllib.error import HTTPError
 from urllib.parse import urlsplit
 from urllib.request import urlopen
@@ -7,6 +8,7 @@ from urllib.request import urlopen
 import pytest
 
 from mahalo.errors import ServiceError
+from mahalo.observe import server
 from mahalo.observe.server import MAX_CONNECTIONS, serve
 from tests.observe.made_up import get, monitor, scrape
 from tests.servers import listening, wait_until
@@ -52,11 +54,37 @@ def test_a_port_in_use_is_named():
             pass
 
 
-def test_connections_past_the_limit_are_refused_until_others_end():
+def begin_a_request(url):
+    connection = socket.create_connection(("127.0.0.1", urlsplit(url).port), timeout=30)
+    connection.sendall(b"GET /healthz HTTP/1.1\r\nslow: ")
+    return connection
+
+
+def test_slow_clients_give_way_to_a_probe(monkeypatch):
+    monkeypatch.setattr(server, "REQUEST_SECONDS", 3600)
+    with serve(monitor()) as url, ExitStack() as stack:
+        slow = [stack.enter_context(begin_a_request(url)) for _ in range(MAX_CONNECTIONS + 10)]
+        assert get(f"{url}healthz") == "ok\n"
+        with suppress(ConnectionResetError):
+            assert slow[0].recv(1) == b""
+        slow[-1].sendall(b"\r\n\r\n")
+        assert slow[-1].recv(12) == b"HTTP/1.0 200"
+
+
+def test_a_request_that_drips_is_cut_off(monkeypatch):
+    monkeypatch.setattr(server, "REQUEST_SECONDS", 0.3)
+
+    def cut_off(connection):
+        with suppress(ConnectionError):
+            return not connection.send(b".")
+        return True
+
+    with serve(monitor()) as url, begin_a_request(url) as connection:
+        wait_until(lambda: cut_off(connection), timeout=10)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="they are read from /proc")
+def test_the_process_has_metrics():
     with serve(monitor()) as url:
-        with ExitStack() as idle:
-            for _ in range(MAX_CONNECTIONS):
-                idle.enter_context(socket.create_connection(("127.0.0.1", urlsplit(url).port)))
-            with pytest.raises(OSError, match=r"closed|reset|pipe"):
-                get(f"{url}healthz")
-        assert wait_until(lambda: get(f"{url}healthz")) == "ok\n"
+        names = {line.split()[0] for line in get(f"{url}metrics").splitlines()}
+    assert {"process_resident_memory_bytes", "process_cpu_seconds_total", "process_open_fds"} <= names

@@ -4,14 +4,15 @@ import errno
 import socket
 import sys
 import threading
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http import HTTPStatus
 from importlib.resources import files
 from socketserver import ThreadingTCPServer
 from typing import Any
 
-from prometheus_client import CollectorRegistry, MetricsHandler
+from prometheus_client import CollectorRegistry, MetricsHandler, ProcessCollector
 
 from mahalo.errors import ServiceError
 from mahalo.observe.metrics import Collector
@@ -19,7 +20,8 @@ from mahalo.observe.monitor import Monitor
 from mahalo.observe.status import status
 
 MAX_CONNECTIONS = 64  # Each takes a thread.
-_IDLE_SECONDS = 10  # A client that is silent for longer loses its connection.
+REQUEST_SECONDS = 10  # For a whole request and its reply, however the client spaces its bytes.
+_HANG_UP_SECONDS = 1  # A thread whose connection was cut ends within this time, unless it is still making its reply.
 _SHUTDOWN_POLL_SECONDS = 0.2
 
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
@@ -50,6 +52,8 @@ def serve(monitor: Monitor) -> Iterator[str]:
 
 
 class _Server(ThreadingTCPServer):
+    """When it is full the oldest connection gives way, so slow clients cannot keep a probe out."""
+
     allow_reuse_address = True
     daemon_threads = True
     request_queue_size = MAX_CONNECTIONS
@@ -58,13 +62,34 @@ class _Server(ThreadingTCPServer):
         settings = monitor.config.http
         self.monitor = monitor
         self._free_connections = threading.Semaphore(MAX_CONNECTIONS)
+        self._accepted_at: dict[socket.socket, float] = {}
+        """The open connections, the oldest first. Only the accepting thread changes it."""
         self.registry = CollectorRegistry(auto_describe=True)
+        ProcessCollector(registry=self.registry)
         self.registry.register(Collector(monitor))
         self.address_family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
         super().__init__((settings.host, settings.port), _Handler)
 
     def verify_request(self, request: Any, client_address: Any) -> bool:
-        return self._free_connections.acquire(blocking=False)
+        if not self._free_connections.acquire(blocking=False):
+            self.service_actions()
+            if self._accepted_at:
+                self._hang_up(next(iter(self._accepted_at)))
+            if not self._free_connections.acquire(timeout=_HANG_UP_SECONDS):
+                return False
+        self._accepted_at[request] = time.monotonic()
+        return True
+
+    def service_actions(self) -> None:
+        overdue = time.monotonic() - REQUEST_SECONDS
+        for connection, accepted_at in list(self._accepted_at.items()):
+            if connection.fileno() < 0 or accepted_at < overdue:
+                self._hang_up(connection)
+
+    def _hang_up(self, connection: socket.socket) -> None:
+        del self._accepted_at[connection]
+        with suppress(OSError):  # It may be closed already.
+            connection.shutdown(socket.SHUT_RDWR)
 
     def process_request_thread(self, request: Any, client_address: Any) -> None:
         try:
@@ -79,7 +104,6 @@ class _Server(ThreadingTCPServer):
 
 class _Handler(MetricsHandler):
     server: _Server
-    timeout = _IDLE_SECONDS
 
     def do_GET(self) -> None:
         monitor = self.server.monitor
