@@ -113,3 +113,19 @@ def test_it_imports_nothing_that_only_other_commands_use():
     others = {"kafka", "requests", "prometheus_client", "river", "plotly", "jinja2", "pandas", "scipy.stats"}
     assert "polars" in imported
     assert not others & imported
+
+
+@pytest.mark.parametrize("failing", ["mahalo.state.archive.write", "polars.LazyFrame.sink_parquet"])
+def test_a_run_that_fails_at_its_end_changes_neither_results_nor_state(failing, tmp_path, monkeypatch):
+    def no_space(*_):
+        raise OSError("No space left on device")
+
+    def stored():
+        return [(tmp_path / name).read_bytes() for name in ("out.parquet", "state/models.mahalo")]
+
+    command = ["score", "in.csv", "--state", "state", "-o", "out.parquet"]
+    assert CliRunner().invoke(main, command).exit_code == 0
+    before = stored()
+    monkeypatch.setattr(failing, no_space)
+    assert "No space left" in CliRunner().invoke(main, command).output
+    assert stored() == before

@@ -3,7 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -58,8 +58,10 @@ def score(
             summary.add(outcome)
             yield results.table(outcome.batch, outcome.result, top).drop(absent)
 
-    with _pipeline(config, source.name, state) as pipeline:
-        writers.write(tables(pipeline), output)
+    with ExitStack() as stored:
+        pipeline = stored.enter_context(_pipeline(config, source.name, state))
+        # Closing saves the state. The results are complete by then, but replace `output` only if that succeeds.
+        writers.write(tables(pipeline), output, finish=stored.close)
     summary.log()
 
 

@@ -1,7 +1,7 @@
 """Result tables into JSON Lines, CSV or Parquet."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from io import BytesIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,12 +14,16 @@ from mahalo.records.output import replacing
 _JSON_SUFFIXES = (".jsonl", ".ndjson", ".json", "")
 
 
-def write(tables: Iterable[pl.DataFrame], path: Path | None) -> None:
-    """In the format that the file's name says; without a file, as JSON Lines on standard output."""
+def write(tables: Iterable[pl.DataFrame], path: Path | None, finish: Callable[[], object] = lambda: None) -> None:
+    """In the format that the file's name says; without a file, as JSON Lines on standard output.
+
+    `finish` is called once all is written. If it fails, an existing file stays as it was.
+    """
     if path is None:
         for table in tables:
             sys.stdout.buffer.write(json_lines(table))
             sys.stdout.buffer.flush()
+        finish()
         return
     suffix = path.suffix.lower()
     if suffix not in (".csv", ".parquet", *_JSON_SUFFIXES):
@@ -27,13 +31,11 @@ def write(tables: Iterable[pl.DataFrame], path: Path | None) -> None:
     with replacing(path) as draft:
         if suffix == ".parquet":
             _parquet(tables, draft)
-            return
-        with draft.open("wb") as file:
-            for index, table in enumerate(tables):
-                if suffix == ".csv":
-                    file.write(_csv(table, header=index == 0))
-                else:
-                    file.write(json_lines(table))
+        else:
+            with draft.open("wb") as file:
+                for index, table in enumerate(tables):
+                    file.write(_csv(table, header=index == 0) if suffix == ".csv" else json_lines(table))
+        finish()
 
 
 def json_lines(table: pl.DataFrame) -> bytes:
