@@ -3,6 +3,7 @@ import json
 import random
 import threading
 from datetime import UTC, datetime
+from decimal import Decimal
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import fastavro
@@ -74,6 +75,66 @@ def test_a_schema_and_its_references_are_fetched_once(registry):
     found = registry.decode(good(), good())
     assert [(row.features, row.key, row.time) for row in found] == [(EXPECTED, "web", WHEN.timestamp())] * 2
     assert registry.logins == ["Basic bWU6c0BjcmV0"] * 2
+
+
+def logical(kind, name, **more):
+    return {"type": kind, "logicalType": name, **more}
+
+
+def encoded(number, schema, value):
+    fastavro.schemaless_writer(body := io.BytesIO(), schema, value)
+    return framed(number, body.getvalue())
+
+
+READING = record("ns.Reading", host="string", ts="long", x="double")
+ONE = {"host": "web", "ts": 1_700_000_000, "x": 1.5}
+
+
+@pytest.mark.parametrize(
+    ("registered", "written", "value"),
+    [
+        (["Cpu", "ns.Reading"], [CPU, READING], ONE),
+        ({"type": "array", "items": "ns.Reading"}, {"type": "array", "items": READING}, [ONE]),
+        ("ns.Reading", READING, ONE),
+        (
+            READING | {"name": "Old", "fields": [field | {"default": None} for field in READING["fields"]]},
+            READING,
+            ONE,
+        ),
+    ],
+    ids=["union", "array", "bare reference", "invalid defaults"],
+)
+def test_schemas_that_registries_serve(registry, monkeypatch, registered, written, value):
+    references = [{"subject": "a/cpu", "version": 3}, {"subject": "reading", "version": 1}]
+    monkeypatch.setitem(ENTRIES, "/subjects/reading/versions/1", {"schema": json.dumps(READING)})
+    monkeypatch.setitem(ENTRIES, "/schemas/ids/7", {"schema": json.dumps(registered), "references": references})
+    assert features(registry.decode(encoded(7, written, value))) == [{"x": 1.5}]
+
+
+@pytest.mark.parametrize(
+    ("kind", "odd"),
+    [
+        (logical("string", "uuid"), ""),
+        (logical("long", "timestamp-millis"), 2**63 - 1),
+        (logical("int", "date"), -(2**31)),
+        (logical("int", "time-millis"), -1),
+        (logical("bytes", "decimal"), b"\1"),
+    ],
+)
+def test_an_odd_logical_value_costs_only_its_own_field(registry, monkeypatch, kind, odd):
+    price = logical("bytes", "decimal", precision=4, scale=2)
+    schema = record("Order", **FIELDS, price=price, odd=kind)
+    monkeypatch.setitem(ENTRIES, "/schemas/ids/7", {"schema": json.dumps(schema)})
+    value = {"host": "web", "ts": WHEN, "price": Decimal("1.25"), "odd": odd}
+    [row] = registry.decode(encoded(7, record("Order", **FIELDS, price=price, odd=kind["type"]), value))
+    assert (row.features, row.time) == ({"price": 1.25}, WHEN.timestamp())
+
+
+@pytest.mark.parametrize("format", ["avro", "json"])
+def test_other_registry_formats_are_named_as_unsupported(registry, format):
+    url = f"http://127.0.0.1:{registry.server_port}"
+    [batch] = Decoder(InputSettings(format=format, schema_registry=url)).batches(as_messages([framed(2, b"{}")]))
+    assert "supported only in Avro" in batch.rejects[0].detail
 
 
 def test_messages_that_cannot_be_read(registry):

@@ -1,7 +1,9 @@
 """Avro messages in the Schema Registry's framing: a zero byte, a big-endian schema id, the value."""
 
 import json
+import struct
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
 from http import HTTPStatus
@@ -21,6 +23,7 @@ from mahalo.records.json_parser import records_of
 
 try:
     import fastavro
+    from fastavro.read import LOGICAL_READERS
 except ImportError:
     raise UserError('format = "avro" needs the avro extra: pip install ".[avro]"') from None
 
@@ -29,6 +32,8 @@ _RECHECK_SECONDS = 60
 _CACHED_LOOKUPS = 1024
 _NO_SUCH_SCHEMA = b"40403"  # The registry's own error code.
 _HEADER_BYTES = 5
+_ENVELOPE = "_mahalo_message"
+_LENIENT = "lenient-"
 
 
 class AvroParser:
@@ -60,34 +65,40 @@ class AvroParser:
             self._known[header] = schema
         body = BytesIO(value[_HEADER_BYTES:])
         try:
-            record = fastavro.schemaless_reader(body, schema)
+            envelope: Any = fastavro.schemaless_reader(body, schema)
         except Exception as error:  # fastavro has no exception of its own for damaged data.
             return Reject("malformed", f"the message does not fit its schema ({type(error).__name__})")
         if body.read(1):
             return Reject("malformed", "the message is longer than its schema")
-        return records_of(record)
+        return records_of(envelope[_ENVELOPE])
 
     def _schema(self, number: int, _period: float) -> Any:
         entry = self._get(f"schemas/ids/{number}")
-        if entry is None or entry.get("schemaType", "AVRO") != "AVRO":
-            return Reject("unknown_schema", f"the registry has no Avro schema {number}")
+        if entry is None:
+            return Reject("unknown_schema", f"the registry has no schema {number}")
+        if (kind := entry.get("schemaType", "AVRO")) != "AVRO":
+            problem = f"schema {number} is {kind!s:.20}; registry-framed messages are supported only in Avro"
+            return Reject("unknown_schema", problem)
         named: dict[str, Any] = {}
         try:
-            schema = self._parse_schema(entry, named, set())
-            _least_bytes(schema, named, 0)
+            # Only a record keeps hold of the types that it refers to. One of a single field adds no byte.
+            field = {"name": _ENVELOPE, "type": self._definition(entry, named, set())}
+            schema: Any = fastavro.parse_schema({"type": "record", "name": _ENVELOPE, "fields": [field]}, named)
+            _least_bytes(schema["fields"][0]["type"], named, 0)
         except limits.Exceeded as error:
             return error.reject
         except (ValueError, KeyError, TypeError, fastavro.schema.SchemaParseException):
             return Reject("unknown_schema", f"schema {number} is not valid Avro")
         return schema
 
-    def _parse_schema(self, entry: Any, named: dict[str, Any], seen: set[str]) -> Any:
+    def _definition(self, entry: Any, named: dict[str, Any], seen: set[str]) -> Any:
+        """The entry's schema as JSON data. The types that it refers to are parsed into `named`."""
         for reference in entry.get("references") or []:
             path = f"subjects/{quote(reference['subject'], safe='')}/versions/{int(reference['version'])}"
             if path not in seen:
                 seen.add(path)
-                self._parse_schema(self._get(path) or {}, named, seen)
-        return fastavro.parse_schema(json.loads(entry["schema"]), named)
+                fastavro.parse_schema(self._definition(self._get(path) or {}, named, seen), named)
+        return json.loads(entry["schema"], object_hook=_for_reading)
 
     def _get(self, path: str) -> Any:
         """The registry's answer; None if it has no such schema. No other failure may cost a record."""
@@ -106,6 +117,27 @@ class AvroParser:
                 if isinstance(entry, dict) and "schema" in entry:
                     return entry
         raise ServiceError(f"{where}: its answer (HTTP {response.status_code}) holds no schema")
+
+
+def _for_reading(part: dict[str, Any]) -> dict[str, Any]:
+    """A part of a schema, without what could refuse a good record."""
+    part.pop("default", None)  # Reading needs none, and registries keep serving invalid ones.
+    if (logical := part.get("logicalType")) and (name := f"{part.get('type')}-{logical}") in LOGICAL_READERS:
+        part["logicalType"] = f"{_LENIENT}{logical}"
+        LOGICAL_READERS[f"{part['type']}-{part['logicalType']}"] = _lenient(LOGICAL_READERS[name])
+    return part
+
+
+def _lenient(read: Callable[..., Any]) -> Callable[..., Any]:
+    """A value that is not of its logical type stays text if it is text, and is otherwise missing."""
+
+    def read_leniently(value: Any, writer_schema: Any, reader_schema: Any) -> Any:
+        try:
+            return read(value, writer_schema, reader_schema)
+        except (ValueError, ArithmeticError, LookupError, TypeError, struct.error):
+            return value if isinstance(value, str) else None
+
+    return read_leniently
 
 
 def _least_bytes(schema: Any, named: dict[str, Any], depth: int) -> int:

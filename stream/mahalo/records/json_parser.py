@@ -79,6 +79,9 @@ def _document(value: bytes) -> Any:
     except ValueError as error:
         if "recursion" in str(error):
             return limits.TOO_DEEP
+        if value.startswith(b"\0"):
+            problem = "not JSON: it starts like a registry-framed message, and those are supported only in Avro"
+            return Reject("malformed", problem)
         return Reject("malformed", f"not JSON: {error}")
 
 
