@@ -4,7 +4,7 @@ from email.utils import formatdate
 
 import pytest
 
-from mahalo.notify import http, outbox, receivers
+from mahalo.notify import channel, http, outbox, receivers
 from tests.incidents.scripted import incident
 from tests.servers import free_port, wait_until
 from tests.servers.webhook import DRIP, DROP, HANG, Webhook
@@ -24,7 +24,7 @@ def drained(sink, name="json"):
     return sink.deliveries()[name]
 
 
-@pytest.mark.parametrize("failure", [500, 503, 408, 429, (429, {"retry-after": "soon"}), DROP])
+@pytest.mark.parametrize("failure", [500, 503, 401, 403, 404, 408, 429, (429, {"retry-after": "soon"}), DROP])
 def test_passing_failures_are_retried_in_order(notifier, failure):
     with Webhook(failure, failure, 200, failure) as hook:
         sink = notifier({"url": hook.url})
@@ -66,7 +66,7 @@ def test_slack_is_paced(notifier, monkeypatch):
     assert second.time - first.time >= 0.3
 
 
-@pytest.mark.parametrize("status", [400, 401, 404, 301, 307])
+@pytest.mark.parametrize("status", [400, 422, 301, 307])
 def test_a_refusal_is_counted_and_no_redirect_is_followed(notifier, caplog, status):
     with Webhook() as elsewhere, Webhook((status, {"location": elsewhere.url})) as hook:
         sink = notifier({"url": hook.url})
@@ -74,6 +74,18 @@ def test_a_refusal_is_counted_and_no_redirect_is_followed(notifier, caplog, stat
         assert drained(sink) == {"delivered": 1, "retried": 0, "failed": 1, "dropped": 0, "pending": 0}
     assert (ids(hook.requests), elsewhere.attempts) == (["id-b-1"], [])
     assert f"refused incident id-a: HTTP {status}" in caplog.text
+
+
+def test_a_refusal_that_lasts_is_given_up_and_logged_in_the_receivers_words(notifier, monkeypatch, caplog):
+    monkeypatch.setattr(channel, "REFUSAL_PATIENCE", 0.3)
+    with Webhook(status=403, reason=b"channel_is_archived:\n/hook/hush-hush with routing-key") as hook:
+        sink = notifier(
+            {"url": f"{hook.url}/hush-hush", "format": "pagerduty", "secret": "routing-key", "group_wait": 0}
+        )
+        sink.send([incident("a", severity="critical"), incident("b", severity="critical")])
+        counts = drained(sink, "pagerduty")
+    assert counts["failed"] == 2 <= counts["retried"]
+    assert "HTTP 403 'channel_is_archived: /.../... with ...'; not trying again" in caplog.text
 
 
 def test_gone_is_final(notifier):

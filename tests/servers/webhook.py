@@ -25,11 +25,12 @@ class Request(NamedTuple):
 class Webhook:
     """Answers with the entries of `script` in turn, and then with `status`.
 
-    An answer is a status code, (status code, headers), HANG, DRIP or DROP. `attempts` lists every request, and
-    `requests` those that were answered with success.
+    An answer is a status code, (status code, headers), HANG, DRIP or DROP. A failure's body is `reason`. `attempts`
+    lists every request, and `requests` those that were answered with success.
     """
 
-    def __init__(self, *script, status=200, port=0):
+    def __init__(self, *script, status=200, port=0, reason=b""):
+        self.reason = reason
         self.script, self.status = list(script), status
         self.attempts, self.requests = [], []
         self._changed, self._closing = threading.Condition(), threading.Event()
@@ -79,9 +80,11 @@ class _Handler(BaseHTTPRequestHandler):
                     self.wfile.write(b".")
         elif status not in (HANG, DROP):
             self.send_response(status)
-            for name, value in {"content-length": "0", **headers}.items():
+            reason = b"" if status in range(200, 300) else self.server.webhook.reason
+            for name, value in {"content-length": len(reason), **headers}.items():
                 self.send_header(name, value)
             self.end_headers()
+            self.wfile.write(reason)
 
     do_GET = do_POST
 

@@ -20,6 +20,8 @@ FIRST_BACKOFF = 0.5
 LONGEST_BACKOFF = 60.0
 SHORTEST_JITTER = 0.5
 """A wait is between this share of the backoff and all of it, so that members do not retry in step."""
+REFUSAL_PATIENCE = 3600.0
+"""Seconds for which a message is tried again after a refusal that somebody may mend."""
 WAKE_EVERY = 0.25
 """Seconds between looks at what time alone has made due: groups and reminders."""
 
@@ -153,7 +155,9 @@ class Channel:
             self._resume_at = time.monotonic() + self._sender.pause
 
     def _failed(self, work: list[Incident], error: DeliveryError) -> None:
-        if error.permanent:
+        with self._lock:
+            may_be_mended = error.mendable and min(map(self._outbox.refused, work)) < REFUSAL_PATIENCE
+        if error.permanent and not may_be_mended:
             if not self._gone:
                 self._gone = error.status == HTTPStatus.GONE
                 outlook = "nothing more is sent to it until a restart" if self._gone else "not trying again"
@@ -165,6 +169,8 @@ class Channel:
             self._backoff = min(max(2 * self._backoff, FIRST_BACKOFF), LONGEST_BACKOFF)
             delay = max(self._backoff * random.uniform(SHORTEST_JITTER, 1), error.retry_after, self._sender.pause)
             self._resume_at = time.monotonic() + delay
-            if error.status == HTTPStatus.INTERNAL_SERVER_ERROR:  # The message itself may be the cause.
+            if (
+                error.mendable or error.status == HTTPStatus.INTERNAL_SERVER_ERROR
+            ):  # The message itself may be the cause.
                 self._outbox.postpone(work[0])
         log.warning("receiver %s: %s; trying again in %.1f s", self.name, error, delay)

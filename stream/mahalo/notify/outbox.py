@@ -1,5 +1,7 @@
 """What a receiver has yet to be told."""
 
+import math
+import time
 from collections import OrderedDict
 from collections.abc import Iterator
 from itertools import chain, islice
@@ -17,6 +19,7 @@ class Outbox:
     def __init__(self) -> None:
         self._queues: OrderedDict[str, list[Incident]] = OrderedDict()
         self._size = 0
+        self._first_refused: dict[str, float] = {}
         self.dropped = 0
 
     def __len__(self) -> int:
@@ -40,9 +43,17 @@ class Outbox:
         queue = self._queues.get(incident.id)
         if queue and queue[0] is incident:
             del queue[0]
+            self._first_refused.pop(incident.id, None)
             self._size -= 1
             if not queue:
                 del self._queues[incident.id]
+
+    def refused(self, incident: Incident) -> float:
+        """Note a refusal. Returns the seconds since the revision's first, or infinity if it is not waiting here."""
+        if incident.id not in self._queues:
+            return math.inf
+        now = time.monotonic()
+        return now - self._first_refused.setdefault(incident.id, now)
 
     def postpone(self, incident: Incident) -> None:
         """Let the other incidents go first."""
@@ -56,5 +67,6 @@ class Outbox:
         resolved_first = sorted(latest, key=lambda incident: not incident.resolution)
         lost = {incident.id for incident in resolved_first[:excess]}
         self._queues = OrderedDict((incident.id, [incident]) for incident in latest if incident.id not in lost)
+        self._first_refused = {id: since for id, since in self._first_refused.items() if id not in lost}
         self.dropped += self._size - len(self._queues)
         self._size = len(self._queues)

@@ -65,7 +65,7 @@ class Sender(ABC):
         return []
 
     def _post(self, body: bytes, headers: dict[str, str] | None = None) -> None:
-        deliver(self._session, self._url, body, headers or {})
+        deliver(self._session, self._url, body, headers or {}, self._secret)
 
     def _setting(self, value: SecretStr | None, variable: str | None) -> str:
         """Given directly, or by the name of an environment variable."""
