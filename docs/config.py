@@ -6,7 +6,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args, get_origin
 
-from pydantic import BaseModel, BeforeValidator, SecretStr
+from pydantic import BaseModel, BeforeValidator, ByteSize, SecretStr
 from pydantic.fields import FieldInfo
 
 from mahalo.config import Config
@@ -37,7 +37,7 @@ key = "host"
 - An unknown name is an error that suggests the nearest right one. A secret is never shown.
 """
 _WORDS = {str: "text", int: "integer", float: "number", bool: "boolean", dict: "table"}
-_WORDS |= {Path: "path", SecretStr: "secret", datetime: "date and time"}
+_WORDS |= {Path: "path", SecretStr: "secret", datetime: "date and time", ByteSize: "size"}
 _BOUNDS = {"gt": ">", "ge": "≥", "lt": "<", "le": "≤"}
 
 

@@ -1,9 +1,7 @@
 import numpy as np
 import pytest
 
-from mahalo import admission
 from mahalo.config import Config
-from mahalo.model.fleet import key_bytes
 from mahalo.pipeline import Pipeline
 from mahalo.records.batch import Batch, Names, Reject
 
@@ -24,18 +22,6 @@ def test_the_first_keys_with_a_usable_record_get_the_places_wherever_batches_end
         reasons += [result.rejects[row].reason if row in result.rejects else None for row in range(len(result))]
     assert reasons == ["malformed", None, None, None, "too_many_keys", "too_many_keys", None, "too_many_keys"]
     assert sorted(pipeline.models) == ["b", "c"]
-
-
-@pytest.mark.parametrize("size", [1, 6])
-def test_by_default_fewer_wide_keys_fit_than_narrow_ones(size, monkeypatch):
-    monkeypatch.setattr(admission, "DEFAULT_BYTES", 2 * key_bytes(Config(), 40))
-    values = np.ones((6, 40))
-    values[4, 2:] = np.nan
-    records = Batch(tuple(f"x{n}" for n in range(40)), values, Names.of("abcdcd"), np.zeros(6), np.arange(6))
-    pipeline = Pipeline(Config(), "file")
-    parts = [pipeline.process(records.take(np.arange(start, start + size))) for start in range(0, 6, size)]
-    rejected = [status == "rejected" for part in parts for status in part.result.status]
-    assert rejected == [False, False, True, True, False, True]
 
 
 def test_a_reset_frees_a_place():

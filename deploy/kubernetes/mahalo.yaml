@@ -12,8 +12,8 @@ data:
     topic = "host-metrics"
 
     [state]
-    # For each partition. Keep it, times the partitions that a pod may own, within the memory limit: see `mahalo check`.
-    max_keys = 1000
+    # For the models of all partitions: see `mahalo check`. Keep the pod's limit at three times this, plus 600 MB.
+    max_memory = "500MB"
 ---
 # State lives in Kafka and follows the partitions, so the pods need no volume and no fixed identity.
 apiVersion: apps/v1

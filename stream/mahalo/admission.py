@@ -1,7 +1,7 @@
 """Which keys a partition or file holds. It follows from the records alone, so that a replay gives the same ones."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import compress, pairwise
 from typing import Any
@@ -10,13 +10,13 @@ import numpy as np
 
 from mahalo.arrays import Floats, Ints
 from mahalo.config import Config
-from mahalo.model.fleet import key_bytes, warmup_records
+from mahalo.memory import TOO_LARGE, Claim, MemoryBudget
+from mahalo.model.fleet import warmup_records
 from mahalo.records.batch import Batch, Names, Reject
 from mahalo.segments import Segment
-from mahalo.state.snapshot import Base
+from mahalo.state.snapshot import Base, Key
 
 DEFAULT_KEYS = 50_000
-DEFAULT_BYTES = 5 * 10**9
 SWEEPS_PER_EXPIRY = 16
 """A sweep visits every key, so it is rare. An idle key outstays `state.idle_expiry` by a sixteenth at most."""
 EVICT_EVERY = 60
@@ -32,13 +32,6 @@ NO_TIME = 0.0
 TOO_MANY_KEYS = Reject("too_many_keys", "there is no room for another key (state.max_keys)")
 
 
-def capacity(config: Config, width: int) -> int:
-    """How many keys of `width` features a partition may hold."""
-    if config.state.max_keys:
-        return config.state.max_keys
-    return min(DEFAULT_KEYS, max(DEFAULT_BYTES // key_bytes(config, width), 1))
-
-
 class Admission:
     """Gives keys places, and says when they lose them. Times are on the source's clock: its latest time so far."""
 
@@ -52,10 +45,14 @@ class Admission:
         """Whether a key has been refused since the last eviction."""
         self.horizon: float | None = None
         """During a replay, the clock at its end: a time that was too far ahead then must not count now."""
+        self.memory = MemoryBudget(config)
+        self._charges_are_stored = True
         self.configure(config)
 
     def configure(self, config: Config) -> None:
         self._config = config
+        self.memory.configure(config)
+        self._max_keys = config.state.max_keys or DEFAULT_KEYS
         self._sweep_every = config.state.idle_expiry / SWEEPS_PER_EXPIRY
         # Files often span months, with gaps. They lose no baseline unless the user has asked for a limit.
         self._uses_event_time = bool(config.state.model_fields_set & {"idle_expiry", "max_keys"})
@@ -85,6 +82,7 @@ class Admission:
         now = float(segment.clock[0])
         keys = []
         if now // self._sweep_every > self.clock // self._sweep_every:
+            self.memory.sweep()
             keys += self._idle(now)
         if self.crowded and now // EVICT_EVERY > self.clock // EVICT_EVERY:
             self.crowded = False
@@ -92,19 +90,14 @@ class Admission:
         return keys
 
     def process(self, segment: Segment) -> Segment:
-        """Note the segment's keys, and reject the records of those that find no place."""
+        """Note the segment's keys, and reject the records that find no place or no memory."""
         batch = segment.batch
         rows = np.delete(np.arange(len(batch)), list(batch.rejects)) if batch.rejects else slice(None)
         seen = _last_seen(batch.keys, rows, segment.clock)
-        if not seen.keys() <= self.last_seen.keys():
-            rows = np.arange(len(batch))[rows]
-            if refused := self._place(batch, rows, seen):
-                self.crowded = True
-                segment = segment._replace(
-                    batch=replace(batch, rejects=batch.rejects | dict.fromkeys(refused, TOO_MANY_KEYS))
-                )
-                rows = np.setdiff1d(rows, refused)
-                seen = {key: moment for key, moment in seen.items() if key in self.last_seen}
+        if refused := self._place(*self.memory.claims(batch, rows, seen)):
+            segment = segment._replace(batch=replace(batch, rejects=batch.rejects | refused))
+            rows = np.setdiff1d(np.arange(len(batch))[rows], list(refused))
+            seen = _last_seen(batch.keys, rows, segment.clock)
         if self.newcomers and not self.newcomers.keys().isdisjoint(seen):
             self._count_newcomers(batch.keys.take(rows))
         self.last_seen.update(seen)
@@ -115,6 +108,7 @@ class Admission:
     def remove(self, key: str) -> None:
         self.last_seen.pop(key, None)
         self.newcomers.pop(key, None)
+        self.memory.remove(key)
 
     def export(self) -> dict[str, Any]:
         """The fields of a `Base` that belong to this stage."""
@@ -123,6 +117,7 @@ class Admission:
             "newcomers": dict(self.newcomers),
             "crowded": self.crowded,
             "clock": self.clock,
+            "charges": self.memory.export(),
         }
 
     def restore(self, base: Base) -> None:
@@ -130,11 +125,19 @@ class Admission:
         self.newcomers = base.newcomers
         self.crowded = base.crowded
         self.clock = base.clock
+        self.memory.restore(base.charges or [])
+        self._charges_are_stored = base.charges is not None
+
+    def restore_key(self, key: Key) -> None:
+        if not self._charges_are_stored and key.name in self.last_seen:
+            features = frozenset(name for model in key.models.values() for name in model.features)
+            modes = frozenset(key.models if self._config.input.mode else ())
+            self.memory.adopt(Claim(key.name, features, modes))
 
     def _cuts(self, batch: Batch, clock: Floats) -> list[int]:
         ticks = np.diff(clock // self._sweep_every)
         eviction_due = clock[-1] // EVICT_EVERY > clock[0] // EVICT_EVERY
-        if eviction_due and (self.crowded or not self._all_fit(batch.keys.names, len(batch.features))):
+        if eviction_due and (self.crowded or not self._surely_fits(batch)):
             ticks += np.diff(clock // EVICT_EVERY)
         cuts: list[int] = (np.flatnonzero(ticks) + 1).tolist()
         return cuts
@@ -153,34 +156,25 @@ class Admission:
         quiet = [key for _, seen, key in ranked if earliest <= seen < latest]
         return quiet[: int(EVICTED_SHARE * len(self.last_seen)) + 1]
 
-    def _all_fit(self, keys: Iterable[str], width: int) -> bool:
-        new = len(set(keys).difference(self.last_seen))
-        return not new or len(self.last_seen) + new <= capacity(self._config, width)
+    def _surely_fits(self, batch: Batch) -> bool:
+        new = len(set(batch.keys.names).difference(self.last_seen))
+        return (not new or len(self.last_seen) + new <= self._max_keys) and self.memory.surely_fits(batch)
 
-    def _place(self, batch: Batch, rows: Ints, keys: dict[str, float]) -> list[int]:
-        """Give places to the new ones among `keys`, in the order of their records. Returns the rows left without."""
-        if self._all_fit(keys, len(batch.features)):
-            for key in keys:
-                if key not in self.last_seen:
-                    self._add(key)
-            return []
-        names, codes = batch.keys
-        is_new = np.array([name not in self.last_seen for name in names])
-        new_rows = rows[is_new[codes[rows]]]
-        widths = np.count_nonzero(~np.isnan(batch.values), axis=1)[new_rows]
-        distinct_widths, width_codes = np.unique(widths, return_inverse=True)
-        limits = np.array([capacity(self._config, width) for width in distinct_widths.tolist()])[width_codes]
-        # Only a key's first record of each width can win it a place.
-        _, firsts = np.unique(codes[new_rows] * len(distinct_widths) + width_codes, return_index=True)
-        firsts.sort()
-        placed_at = np.full(len(names), len(batch))
-        for row, limit in zip(new_rows[firsts].tolist(), limits[firsts].tolist(), strict=True):
-            key = names[codes[row]]
-            if len(self.last_seen) < limit and key not in self.last_seen:
-                self._add(key)
-                placed_at[codes[row]] = row
-        refused: list[int] = new_rows[new_rows < placed_at[codes[new_rows]]].tolist()
-        return refused
+    def _place(self, claims: list[Claim], rows: Ints, claim_of_row: Ints) -> dict[int, Reject]:
+        """Settle the claims in order. Returns the rows of those that are refused."""
+        refusals = {}
+        for number, claim in enumerate(claims):
+            is_new = claim.key not in self.last_seen
+            is_full = is_new and len(self.last_seen) >= self._max_keys
+            if refusal := TOO_MANY_KEYS if is_full else self.memory.grant(claim):
+                refusals[number] = refusal
+                self.crowded |= refusal is not TOO_LARGE  # No eviction would help that key.
+            elif is_new:
+                self._add(claim.key)
+        if not refusals:
+            return {}
+        numbers = claim_of_row.tolist()
+        return {row: refusals[number] for row, number in zip(rows.tolist(), numbers, strict=True) if number in refusals}
 
     def _add(self, key: str) -> None:
         self.last_seen[key] = self.clock

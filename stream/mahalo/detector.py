@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from mahalo.metric import Metric
 
 _SECTION_OF = {
-    **dict.fromkeys(["max_keys", "idle_expiry"], "state"),
+    **dict.fromkeys(["max_keys", "max_memory", "idle_expiry"], "state"),
     **dict.fromkeys(InputSettings.model_fields, "input"),
     **dict.fromkeys(AlarmSettings.model_fields, "alarm"),
     **dict.fromkeys(ModelSettings.model_fields, "model"),
@@ -29,8 +29,8 @@ _SECTION_OF = {
 class Detector:
     """Scores records against a baseline for each key, then learns from them.
 
-    Settings are a `Config`, or keyword arguments: `max_keys`, `idle_expiry`, and the names in its `model`, `alarm`
-    and `input` sections.
+    Settings are a `Config`, or keyword arguments: `max_keys`, `max_memory`, `idle_expiry`, and the names in its
+    `model`, `alarm` and `input` sections.
 
     >>> import numpy as np
     >>> X = np.random.default_rng(0).normal(size=(1000, 4))

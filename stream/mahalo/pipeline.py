@@ -130,6 +130,7 @@ class Pipeline:
         try:
             self.models.restore(key.name, key.models)
             self.tracker.restore(key.name, key.incident)
+            self.admission.restore_key(key)
         except MISFITS as error:
             raise UnusableState(f"the snapshot of key {key.name!r} does not fit together ({error})") from None
 

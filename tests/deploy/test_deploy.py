@@ -8,6 +8,7 @@ from pathlib import Path
 import kubernetes_validate
 import pytest
 import yaml
+from pydantic import ByteSize, TypeAdapter
 
 from mahalo.cli import main
 from mahalo.config import Config
@@ -60,7 +61,7 @@ def test_every_alert_has_a_test_and_a_runbook_entry():
 
 def test_rules_and_docs_name_the_metrics_that_exist(metrics):
     assert named_in(PROMETHEUS / "rules.yml") | named_in(ROOT / "docs/runbook.md") <= metrics
-    assert named_in(ROOT / "docs/monitoring.md") == metrics
+    assert named_in(ROOT / "docs/monitoring.md") == {name for name in metrics if name.startswith("mahalo_")}
 
 
 def test_the_compose_stack_is_valid_and_on_loopback_only():
@@ -88,3 +89,5 @@ def test_the_kubernetes_manifests_fit_the_schemas_and_the_command(tmp_path):
     file = tmp_path / parses(container["args"]).params["config_file"].name
     file.write_text(resources["ConfigMap"]["data"][file.name])
     assert container["ports"][0]["containerPort"] == Config.load(file).http.port
+    limit = TypeAdapter(ByteSize).validate_python(container["resources"]["limits"]["memory"] + "B")
+    assert 3 * Config.load(file).state.max_memory + 600e6 <= limit

@@ -20,6 +20,7 @@ from mahalo import results
 from mahalo.cli import main
 from mahalo.config import Config
 from mahalo.kafka import reader
+from mahalo.kafka.cluster import Cluster
 from mahalo.observe.monitor import Monitor
 from mahalo.pipeline import Pipeline
 from mahalo.service import run as service
@@ -156,6 +157,7 @@ class Deployment:
     def uninterrupted(self):
         """The results and incidents of one pass over the topic, with no snapshots and no group."""
         config, pipelines, rows, incidents = self.config, {}, [], []
+        config = config.for_partition(Cluster(config.kafka).partition_count(self.topic))
         for source, batch, timestamps in reader.read(config):
             pipeline = pipelines[source] = pipelines.get(source) or Pipeline(config, source)
             outcome = pipeline.process(batch, timestamps)

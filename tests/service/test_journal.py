@@ -10,6 +10,7 @@ import pytest
 
 from mahalo import admission
 from mahalo.config import Config
+from mahalo.memory import charge
 from mahalo.pipeline import Pipeline
 from mahalo.service import journal as journal_module
 from mahalo.service.journal import BASE, HEAD, KEY, Head, Journal
@@ -110,6 +111,25 @@ def test_crashes_change_nothing_whatever_commands_and_settings_came_between(seed
     assert subject.journal.pipeline.export_base(0).roster == oracle.pipeline.export_base(0).roster
     assert subject.journal.pipeline.export_base(0).newcomers == oracle.pipeline.export_base(0).newcomers
     assert sorted(subject.journal.pipeline.models) == sorted(oracle.pipeline.models)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_the_same_records_find_no_memory_whatever_the_batches_and_crashes(seed, monkeypatch):
+    monkeypatch.setattr(journal_module, "COMMIT_KEYS", 1)
+    choose, messages = random.Random(seed), stream(seed, 500)
+    config = configured(max_keys=50, idle_expiry=300, max_memory=5 * charge(Config(), 4))
+    for each in messages:
+        more = {f"z{n}": choose.random() for n in choose.sample(range(12), choose.choice([0] * 8 + [1, 6]))}
+        each.value = json.dumps(json.loads(each.value) | more).encode()
+    subject, results = Crashing(config, messages), {}
+    while subject.journal.offset <= messages[-1].offset:
+        results |= subject.feed(choose.randint(1, 25))
+        if choose.random() < 0.2 and not subject.journal.round:
+            subject.journal.begin_round()
+        subject.restart(config) if choose.random() < 0.3 else subject.commit()
+        assert subject.journal.pipeline.admission.memory.used <= config.state.max_memory
+    assert results == digest(Journal(Pipeline(config, "t[0]")).feed(messages))
+    assert {status for status, _, _ in results.values()} == {"ok", "warming", "rejected"}
 
 
 def test_idle_keys_expire_and_their_snapshots_are_deleted():

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, SecretStr, field_validator, model_validator
+from pydantic import ByteSize, Field, SecretStr, field_validator, model_validator
 
 from mahalo.config.section import Duration, Section
 
@@ -67,7 +67,10 @@ class StateSettings(Section):
     snapshot_every: Annotated[Duration, Field(gt=0)] = 300
     """A changed key is stored within about this time. After a crash, the records since then are replayed."""
     max_keys: Annotated[int, Field(ge=1)] | None = None
-    """The most keys in one partition or file; others are rejected. Default: 50,000, or as many as fit in 5 GB."""
+    """The most keys in one partition or file; others are rejected. Default: 50,000."""
+    max_memory: Annotated[ByteSize, Field(ge=1)] = ByteSize(4 * 10**9)
+    """The memory for the models of all keys, such as `"500MB"`. Each partition of a topic gets an equal share. Records
+    that would need more are rejected."""
     idle_expiry: Annotated[Duration, Field(gt=0)] = 30 * 86400
     """A key without records for this long, by the broker's timestamps, is forgotten. In files it goes by event time,
     and only if this or `max_keys` is set."""

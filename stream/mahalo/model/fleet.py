@@ -48,9 +48,9 @@ def lasting_settings(config: Config) -> dict[str, object]:
     }
 
 
-def key_bytes(config: Config, width: int) -> int:
-    """The memory that a key of `width` features and one mode takes."""
-    return 8 * (state.layout(Rules.of(config), width, 1).length + state.LOCATION) + 600
+def key_bytes(config: Config, width: int, modes: int = 1) -> int:
+    """The memory that a key of `width` features takes, with room for this many modes."""
+    return 8 * (state.layout(Rules.of(config), width, modes).length + state.LOCATION) + 600
 
 
 def warmup_records(config: Config, width: int) -> int:

@@ -169,8 +169,7 @@ class Channel:
             self._backoff = min(max(2 * self._backoff, FIRST_BACKOFF), LONGEST_BACKOFF)
             delay = max(self._backoff * random.uniform(SHORTEST_JITTER, 1), error.retry_after, self._sender.pause)
             self._resume_at = time.monotonic() + delay
-            if (
-                error.mendable or error.status == HTTPStatus.INTERNAL_SERVER_ERROR
-            ):  # The message itself may be the cause.
+            # The message itself may be the cause.
+            if error.mendable or error.status == HTTPStatus.INTERNAL_SERVER_ERROR:
                 self._outbox.postpone(work[0])
         log.warning("receiver %s: %s; trying again in %.1f s", self.name, error, delay)

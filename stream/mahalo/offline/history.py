@@ -81,10 +81,12 @@ def _flags(words: Names) -> Flags:
 
 
 def _topic(config: Config, since: float | None) -> Iterator[Chunk]:
-    from mahalo.kafka import reader
+    from mahalo.kafka import names, reader
+    from mahalo.kafka.cluster import Cluster
 
+    partitions = Cluster(config.kafka).partition_count(names.input_topic(config))
     with tqdm(unit=" records", unit_scale=True, disable=None, leave=False, delay=1) as progress:
         for source, batch, timestamps in reader.read(config, since):
             if len(batch):
-                yield Chunk(source, batch, timed=True, timestamps=timestamps)
+                yield Chunk(source, batch, timed=True, timestamps=timestamps, partitions=partitions)
                 progress.update(len(batch))

@@ -31,6 +31,8 @@ class Chunk(NamedTuple):
     """True inside a labelled anomaly."""
     timestamps: Floats | None = None
     """The broker's, where history comes from a topic."""
+    partitions: int = 1
+    """How many sources share `state.max_memory`."""
 
     @property
     def when(self) -> Floats:
@@ -76,7 +78,8 @@ class Replay:
     def process(self, chunk: Chunk, explain: Explain = "alarms") -> tuple[Outcome, list[Page]]:
         """Returns the outcome and the pages sent. Later chunks bring those pages up to date in place."""
         if chunk.source not in self.pipelines:
-            self.pipelines[chunk.source] = Pipeline(self._config, chunk.source, library=self._library)
+            config = self._config.for_partition(chunk.partitions)
+            self.pipelines[chunk.source] = Pipeline(config, chunk.source, library=self._library)
         pipeline = self.pipelines[chunk.source]
         segments: list[Outcome] = []
         pipeline.sinks = [segments.append]

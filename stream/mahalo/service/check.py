@@ -7,12 +7,12 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from mahalo.admission import capacity
+from mahalo import memory
 from mahalo.config import Config
 from mahalo.errors import ServiceError
 from mahalo.kafka import names, permissions, reader
 from mahalo.kafka.cluster import Cluster
-from mahalo.model.fleet import key_bytes, warmup_records
+from mahalo.model.fleet import warmup_records
 from mahalo.notify.receivers import senders
 from mahalo.records.batch import Batch
 from mahalo.state.archive import load_reference
@@ -86,7 +86,7 @@ def findings(config: Config) -> Iterator[Finding]:
         return
     yield from _about_records(survey)
     if survey.records:
-        yield from _estimates(config, survey)
+        yield from _estimates(config, survey, partitions)
 
 
 def _about_records(survey: _Survey) -> Iterator[Finding]:
@@ -106,12 +106,17 @@ def _about_records(survey: _Survey) -> Iterator[Finding]:
         yield Finding("note", "keys", f"{len(spread)}, such as {spread[0]!r}, arrive in several partitions; {advice}")
 
 
-def _estimates(config: Config, survey: _Survey) -> Iterator[Finding]:
+def _estimates(config: Config, survey: _Survey, partitions: int) -> Iterator[Finding]:
     [(width, _)] = survey.widths.most_common(1)
-    each = key_bytes(config, width)
-    seen = _size(each * len(survey.records))
-    most = _size(each * capacity(config, width))
-    yield Finding("ok", "memory", f"{_size(each)} a key: {seen} for those seen, {most} a partition at state.max_keys")
+    each = memory.charge(config, width)
+    share = config.for_partition(partitions).state.max_memory
+    [(fullest, keys)] = Counter(source for source, _ in survey.records).most_common(1)
+    room = f"room for {share // each} a partition within state.max_memory ({_size(config.state.max_memory)})"
+    text = f"{_size(each)} a key: {_size(each * len(survey.records))} for those seen, and {room}"
+    if keys * each > share:
+        yield Finding("FAIL", "memory", f"{text}; {fullest} has {keys}, which needs {_size(keys * each * partitions)}")
+    else:
+        yield Finding("ok", "memory", text)
 
     needed = warmup_records(config, width)
     gap = survey.typical_gap()

@@ -75,8 +75,8 @@ class Journal:
     def restore_key(self, key: Key) -> None:
         self.pipeline.restore(key)
 
-    def recovered(self, offset: int, config: Config) -> None:
-        """End the replay at `offset`, and use `config` from here on."""
+    def recovered(self, offset: int, config: Config) -> list[str]:
+        """End the replay at `offset`, and `reconfigure`."""
         self._replay_edits(offset)
         self.offset = offset
         self.pipeline.replay.end()
@@ -85,9 +85,15 @@ class Journal:
         # A stored key lacks a place only if its first records were lost to retention.
         for key in self.pipeline.models:
             admission.last_seen.setdefault(key, admission.clock)
-        if settings_of(config) != settings_of(self.pipeline.config):
+        return self.reconfigure(config)
+
+    def reconfigure(self, config: Config) -> list[str]:
+        """Use `config` from the next message on. Returns a phrase for each stored setting that this changes."""
+        changed = differences(settings_of(self.pipeline.config), settings_of(config))
+        if changed:
             self._record(settings=settings_of(config))
         self._configure(config)
+        return changed
 
     def feed(self, messages: Sequence[Message]) -> Iterator[Outcome]:
         """Process messages, pausing wherever a replayed edit falls between two of them."""
@@ -168,3 +174,16 @@ class Journal:
     def _configure(self, config: Config) -> None:
         self.pipeline.configure(config)
         self._decoder = Decoder(config.input)
+
+
+def differences(old: Settings, new: Settings) -> list[str]:
+    """
+    >>> differences({"model": {"window": 5, "ridge": 1}}, {"model": {"window": None, "ridge": 1}})
+    ['model.window was 5, is None']
+    """
+    return [
+        f"{section}.{name} was {old[section].get(name)!r}, is {value!r}"
+        for section, values in new.items()
+        for name, value in values.items()
+        if old[section].get(name) != value
+    ]

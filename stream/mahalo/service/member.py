@@ -182,9 +182,10 @@ class Member:
         shared = self._shared
         task = f"recovering {self._source(number)}"
         self._watchdog.expect(task)
+        config = shared.config.for_partition(max(shared.control.partition_count, number + 1))
         self._recovering[number] = Recovery(
             shared.cluster,
-            Pipeline(shared.config, self._source(number), library=shared.library),
+            Pipeline(config, self._source(number), library=shared.library),
             number,
             relearn=shared.relearn,
             delay=delay,

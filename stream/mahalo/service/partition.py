@@ -86,6 +86,7 @@ class Partition:
         self._store = recovered.store
         self._key_moves = KeyMoveDetector(number)
         self._partition_count = shared.control.partition_count
+        self._sharers = 0
         self._unscored_from = recovered.unscored_from
         self._began = time.monotonic()
         self._go_live(recovered)
@@ -104,7 +105,7 @@ class Partition:
         self.lag.update(position, ends.get(self._number), asked_at)
         caught_up = self.lag.caught_up()
         # A result that is repeated must be the same, so a command applies only to records that nobody has scored yet.
-        if not self._may_be_repeating() and self._apply_commands():
+        if not self._may_be_repeating() and self._apply_commands() | self._share_memory():
             self.committer.require_success()
             self.commit(membership)
             self.committer.require_success()
@@ -163,6 +164,16 @@ class Partition:
                     log.info("%s: %s %s", self.source, note.action, "all keys" if note.key is None else repr(note.key))
             self._marks.commands = offset + 1
         return affected
+
+    def _share_memory(self) -> bool:
+        """Give up some memory if the topic has gained partitions. Returns whether it has."""
+        if self._shared.control.partition_count <= self._sharers:
+            return False
+        self._sharers = self._shared.control.partition_count
+        changed = self.journal.reconfigure(self._shared.config.for_partition(self._sharers))
+        if changed:
+            log.info("%s now shares its memory with %d others: %s", self.source, self._sharers - 1, changed[0])
+        return bool(changed)
 
     def _release_moved_keys(self) -> None:
         if self._shared.control.partition_count != self._partition_count:

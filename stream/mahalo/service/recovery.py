@@ -110,7 +110,8 @@ class Recovery:
             elif head:
                 self._replay(reader, start, head.offset)
         if head:
-            self.journal.recovered(head.offset, self._config)
+            if changed := self.journal.recovered(head.offset, self._config):
+                log.warning("%s: settings change at offset %d: %s", self._source, head.offset, "; ".join(changed))
             self.unscored_from = end
         elif wanted is not None:
             log.warning("%s has no stored baselines; they are learned from offset %d on", self._source, wanted)

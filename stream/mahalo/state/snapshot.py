@@ -45,6 +45,15 @@ class Key(msgspec.Struct):
         return sum(len(model.values) for model in self.models.values())
 
 
+class Charge(msgspec.Struct):
+    """What each of these keys has memory set aside for."""
+
+    keys: list[str]
+    features: list[str]
+    modes: list[str]
+    width: int
+
+
 class Base(msgspec.Struct):
     """What is known of a partition or file as a whole, at an offset that every stored key has reached."""
 
@@ -61,6 +70,8 @@ class Base(msgspec.Struct):
     """The latest broker timestamp, in seconds."""
     offset: int = 0
     serial: int = 0
+    charges: list[Charge] | None = None
+    """None in format 1, whose keys are charged by their models."""
 
     @classmethod
     def of(cls, config: Config, **fields: Any) -> Self:
