@@ -12,6 +12,7 @@ from mahalo import Config, Detector
 from mahalo.cli import main
 from mahalo.kafka.messages import decode
 from mahalo.offline.history import history
+from mahalo.offline.origin import Origin
 from mahalo.offline.replay import Chunk, Replay
 from mahalo.pipeline import Pipeline
 from mahalo.records.messages import Decoder
@@ -83,7 +84,11 @@ def test_the_records_meet_every_limit(production):
 @pytest.mark.parametrize("source", ["topic", "file"])
 def test_backtest(source, production, config, records, path):
     [(batch, timestamps)] = decode(Decoder(config.input), messages(records))
-    [chunk] = history(config, path, None) if source == "file" else [Chunk(path.name, batch, True, None, timestamps)]
+    [chunk] = (
+        history(config, Origin(path.name, path))
+        if source == "file"
+        else [Chunk(path.name, batch, True, None, timestamps)]
+    )
     outcome, pages = Replay(config).process(chunk)
     assert_same(production, outcome.result.status, outcome.result.score)
     events = [[(each.id, each.revision, each.resolution) for each in it.incidents] for it in (outcome, production)]

@@ -1,6 +1,6 @@
 """The way of a record. This is the one place that knows the order of the stages:
 
-number rows -> expire -> admit -> skip what is stored -> model -> incidents -> silence -> sinks
+assemble -> number rows -> expire -> admit -> skip what is stored -> model -> incidents -> silence -> sinks
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 
 from mahalo.admission import Admission
 from mahalo.arrays import Flags, Floats
+from mahalo.assembly.assembler import Assembler, for_vectors
 from mahalo.config import Config
 from mahalo.incidents.incident import Incident, Resolution
 from mahalo.incidents.silence import SilenceDetector
@@ -17,6 +18,7 @@ from mahalo.model.fleet import Fleet
 from mahalo.model.result import Explain, Result
 from mahalo.position import ReplayFilter, RowNumbers
 from mahalo.records.batch import Batch
+from mahalo.routing import AlertLabels
 from mahalo.segments import NO_RECORDS, Segment, concatenate
 from mahalo.state.archive import load_reference
 from mahalo.state.snapshot import MISFITS, Base, Key, UnusableState
@@ -56,25 +58,35 @@ class Pipeline:
         self.source = source
         self.sinks = sinks
         self._track_incidents = track_incidents
+        self.assembler = Assembler(config)
         self.row_numbers = RowNumbers()
         self.admission = Admission(config)
         self.replay = ReplayFilter()
-        self.models = Fleet(config, load_reference(config))
+        self.models = Fleet(for_vectors(config), load_reference(config))
         self.tracker = Tracker(config, source, library)
         self.silence = SilenceDetector(config, source)
+        self.alert_labels = AlertLabels()
+
+    def feed(self, batch: Batch, timestamps: Floats | None = None, *, explain: Explain = "alarms") -> Iterator[Outcome]:
+        """Take records as they were read. If they are samples, the vectors that they complete are scored."""
+        for vectors in self.assembler.process(batch, timestamps):
+            yield self.process(*vectors, explain=explain)
+
+    def finish(self, *, explain: Explain = "alarms") -> Iterator[Outcome]:
+        """Score the intervals that are still open, when no more samples will come."""
+        for vectors in self.assembler.finish():
+            yield self.process(*vectors, explain=explain)
 
     def process(
         self, batch: Batch, timestamps: Floats | None = None, *, learn: Flags | None = None, explain: Explain = "alarms"
     ) -> Outcome:
-        """Score each record, then learn it.
+        """Score each vector, then learn it.
 
         `timestamps` has the broker's time of each row, in Unix seconds; files and frames have none. `learn` is False
         for the rows that are only to be scored.
         """
         if timestamps is None:
             batch = self.row_numbers.process(batch)
-        # A stage that merges rows goes here. What follows asks only that offsets do not decrease, so a merged row
-        # can take the offset and timestamp of the message that completed it.
         whole = Segment(batch, self.admission.clock_by_row(batch, timestamps), learn, explain)
         return _joined([self._process_segment(segment) for segment in self.admission.split(whole)])
 
@@ -86,13 +98,14 @@ class Pipeline:
         learn = _both(segment.learn, self.tracker.learnable(batch))
         result = self.models.process(batch, segment.explain, learn)
         incidents = self.tracker.process(batch, result) if self._track_incidents else []
+        incidents = self.alert_labels.process(batch, result.rejects, incidents)
         self.silence.process(batch, result)
         return self._emit(Outcome(self.source, batch, result, resolved + incidents, expired))
 
     def tick(self, now: float, *, caught_up: bool) -> None:
         """Look for keys that have gone silent. A live source calls this often, with the monotonic time."""
         if incidents := self.silence.sweep(now, caught_up=caught_up):
-            self._emit_without_records(incidents)
+            self._emit_without_records(self.alert_labels.attach(incidents))
 
     def apply(self, action: Action, keys: Sequence[str]) -> Outcome:
         """Carry out a command on these keys."""
@@ -102,16 +115,22 @@ class Pipeline:
     def configure(self, config: Config) -> None:
         """Use these settings from the next record on."""
         self.config = config
-        for stage in self.admission, self.models, self.tracker, self.silence:
+        self.models.configure(for_vectors(config))
+        for stage in self.assembler, self.admission, self.tracker, self.silence:
             stage.configure(config)
 
     def export_base(self, offset: int, serial: int = 0) -> Base:
         """What is known of the source as a whole, just before `offset`."""
-        return Base.of(self.config, offset=offset, serial=serial, **self.admission.export())
+        assembly = self.assembler.export()
+        return Base.of(self.config, offset=offset, serial=serial, assembly=assembly, **self.admission.export())
 
     def restore_base(self, base: Base) -> None:
         self.row_numbers.restore(base.offset)
         self.admission.restore(base)
+        try:
+            self.assembler.restore(base.assembly)
+        except MISFITS as error:
+            raise UnusableState(f"its open intervals do not fit together ({error})") from None
 
     def stored_keys(self) -> Iterator[str]:
         """The keys of which any stage has something to store."""
@@ -123,10 +142,13 @@ class Pipeline:
 
     def export(self, key: str, offset: int = 0, serial: int = 0) -> Key:
         """What all stages know of one of the `stored_keys`."""
-        return Key(key, self.models.export(key), self.tracker.export(key), offset, serial)
+        return Key(
+            key, self.models.export(key), self.tracker.export(key), offset, serial, self.alert_labels.export(key)
+        )
 
     def restore(self, key: Key) -> None:
         self.replay.restore(key)
+        self.alert_labels.restore(key.name, key.labels)
         try:
             self.models.restore(key.name, key.models)
             self.tracker.restore(key.name, key.incident)
@@ -152,9 +174,14 @@ class Pipeline:
             self.models.reset(key)
         elif action != "move" and key in self.models:
             getattr(self.models, action)(key)
+        resolved = []
         if resolution := RESOLUTIONS.get(action):
-            return self.tracker.close(key, resolution) + self.silence.forget(key, resolution)
-        return []
+            resolved = self.alert_labels.attach(
+                self.tracker.close(key, resolution) + self.silence.forget(key, resolution)
+            )
+        if action in FORGETTING:
+            self.alert_labels.forget(key)
+        return resolved
 
     def _emit(self, outcome: Outcome) -> Outcome:
         for sink in self.sinks:

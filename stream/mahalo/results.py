@@ -36,6 +36,7 @@ def table(batch: Batch, result: Result, top: int = 5) -> pl.DataFrame:
 def messages(batch: Batch, result: Result, source: str) -> list[bytes]:
     """The table's rows as JSON. Each has an `id`: `source@offset.index`, the index in its message."""
     index = np.arange(len(batch)) - np.searchsorted(batch.offsets, batch.offsets)
+    index[batch.offsets == batch.offsets[:1]] += batch.continued
     position = pl.format("{}@{}.{}", pl.lit(source), pl.Series(batch.offsets), pl.Series(index))
     rows = table(batch, result).select(position.alias("id"), pl.all())
     return json_lines(rows).splitlines()

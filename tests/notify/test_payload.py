@@ -12,6 +12,7 @@ FACTS = {
     "event": "resolved",
     "detector": "hosts",
     "key": "web-1",
+    "labels": {"team": "storage"},
     "severity": "warning",
     "source": "t[7]",
     "offset": 10,

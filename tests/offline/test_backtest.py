@@ -129,8 +129,16 @@ def test_the_report_stays_small_with_many_long_incidents_and_the_longest_names()
 
 
 @pytest.mark.parametrize("command", ["backtest", "tune", "fit"])
-def test_a_file_with_the_newest_rows_first_is_refused(command):
-    assert "oldest first" in mahalo(command, saved(fleet(400).reverse(), "f.csv"), *FLAGS, code=2).stderr
+def test_a_shuffled_file_is_refused(command):
+    shuffled = fleet(400).sample(fraction=1, shuffle=True, seed=0)
+    assert "oldest first" in mahalo(command, saved(shuffled, "f.csv"), *FLAGS, code=2).stderr
+
+
+def test_a_file_with_the_newest_rows_first_gives_the_same_incidents():
+    table = fleet(faults=FAULTS)
+    forwards = mahalo("backtest", saved(table, "f.csv"), *FLAGS).stdout
+    assert "recovered" in forwards
+    assert mahalo("backtest", saved(table.reverse(), "f.csv"), *FLAGS).stdout == forwards
 
 
 def test_a_file_sorted_by_key_gives_the_same_incidents():

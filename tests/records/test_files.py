@@ -89,7 +89,7 @@ def test_a_file_that_trickles_in_is_read_alike(path, name, monkeypatch):
         ('a, b\n1, "2.5"\n', [{"a": 1, "b": 2.5}]),
         ('a,b,c\n(26.2),26.2-,"(1,234.5)"\n', [{"a": -26.2, "b": -26.2, "c": -1234.5}]),
         ("a;b;c\n(26,2);1.234,5-;(5%)\n", [{"a": -26.2, "b": -1234.5, "c": -5}]),
-        ("a,b\nbar,V\n1,2\n3,4\n", [{}, {"a": 1, "b": 2}, {"a": 3, "b": 4}]),
+        ("a,b\nbar,V\n1,2\n3,4\n", [{"a": 1, "b": 2}, {"a": 3, "b": 4}]),
         ('a,note\n1,"x\n\n2,y"\n3,z\n', [{"a": 1}, {"a": 3}]),
         ("^a$,*\n1,2\n", [{"^a$": 1, "*": 2}]),
         ("^a$;*\n1,5;2\n", [{"^a$": 1.5, "*": 2}]),
@@ -232,10 +232,10 @@ def test_nested_parquet_columns_have_dotted_names(path):
 def test_a_side_column_comes_as_text_and_is_no_feature(path, content, monkeypatch):
     monkeypatch.setattr(streams, "_BLOCK_BYTES", 8)
     path.write_text(content)
-    pairs = list(files.read_labelled(path, InputSettings(), "y"))
-    assert [labels.at(row) for batch, labels in pairs for row in range(len(batch))] == ["1", "", "1", "leak"]
-    assert [offset for batch, _ in pairs for offset in batch.offsets] == [0, 1, 2, 3]
-    assert {batch.features for batch, _ in pairs} == {("a",)}
+    batches = list(files.read_labelled(path, InputSettings(), "y"))
+    assert [batch.labels.at(row) for batch in batches for row in range(len(batch))] == ["1", "", "1", "leak"]
+    assert [offset for batch in batches for offset in batch.offsets] == [0, 1, 2, 3]
+    assert {batch.features for batch in batches} == {("a",)}
     with pytest.raises(UserError, match="'z'"):
         list(files.read_labelled(path, InputSettings(), "z"))
 

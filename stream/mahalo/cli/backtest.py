@@ -5,23 +5,21 @@ from typing import TYPE_CHECKING
 
 import click
 
-from mahalo.cli.options import FILE, RECORD_FLAGS, configured, input_argument, label_option, since_option
+from mahalo.cli.options import FILE, RECORD_FLAGS, configured, label_option, reads_history
 
 if TYPE_CHECKING:
     from mahalo.config import Config
+    from mahalo.offline.origin import Origin
 
 
 @click.command()
-@input_argument
 @click.option("-o", "--output", type=FILE, default="backtest.html", show_default=True, help="The HTML report.")
 @label_option
-@since_option
 @click.option("--state", type=click.Path(path_type=Path), metavar="DIR", help="Where incident labels are kept.")
 @configured(*RECORD_FLAGS, "brokers", "topic", "group")
-def backtest(
-    config: "Config", file: Path | None, output: Path, label: str | None, since: str | None, state: Path | None
-) -> None:
-    """List the incidents that FILE, or the topic, would have raised, and write a report.
+@reads_history
+def backtest(config: "Config", origin: "Origin", output: Path, label: str | None, state: Path | None) -> None:
+    """List the incidents that FILE, Prometheus or the topic would have raised, and write a report.
 
     Nothing is committed and nobody is notified.
     """
@@ -32,9 +30,9 @@ def backtest(
     from mahalo.offline.wording import columns
     from mahalo.records.output import replacing
 
-    check_output(output, file)
-    chunks = history(config, file, since, label)
-    test = Backtest(config, *labelled_incidents(config, file, state))
+    check_output(output, origin.file)
+    chunks = history(config, origin, label)
+    test = Backtest(config, *labelled_incidents(config, origin, state))
     with replacing(output) as draft:
         for count, page in enumerate(test.run(chunks)):
             if not count:
@@ -44,5 +42,5 @@ def backtest(
             click.echo()
         for line in columns(findings.facts(test)):
             click.echo(line)
-        draft.write_text(report(test, file.name if file else f"topic {config.kafka.topic}"), encoding="utf-8")
+        draft.write_text(report(test, origin.title), encoding="utf-8")
     click.echo(f"Wrote {output}", err=True)

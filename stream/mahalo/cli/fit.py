@@ -6,19 +6,19 @@ from typing import TYPE_CHECKING
 
 import click
 
-from mahalo.cli.options import FILE, RECORD_FLAGS, configured, input_argument, since_option
+from mahalo.cli.options import FILE, RECORD_FLAGS, configured, reads_history
 
 if TYPE_CHECKING:
     from mahalo.config import Config
+    from mahalo.offline.origin import Origin
 
 
 @click.command()
-@input_argument
 @click.option("-o", "--output", type=FILE, default="reference.mahalo", show_default=True, help="The reference file.")
-@since_option
 @configured(*RECORD_FLAGS, "brokers", "topic")
-def fit(config: "Config", file: Path | None, output: Path, since: str | None) -> None:
-    """Save reference baselines from the clean history in FILE, or the topic."""
+@reads_history
+def fit(config: "Config", origin: "Origin", output: Path) -> None:
+    """Save reference baselines from the clean history in FILE, Prometheus or the topic."""
     import tomli_w
 
     from mahalo.offline.fit.reference import fit_reference
@@ -26,8 +26,8 @@ def fit(config: "Config", file: Path | None, output: Path, since: str | None) ->
     from mahalo.offline.wording import counted
     from mahalo.state.archive import save_reference
 
-    check_output(output, file)
-    fitted = fit_reference(config, history(config, file, since))
+    check_output(output, origin.file)
+    fitted = fit_reference(config, history(config, origin))
     save_reference(output, config, fitted.states)
     if fitted.incidents:
         warning = "this history may not be clean: it raised %s, which `mahalo backtest` shows"

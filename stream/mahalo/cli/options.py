@@ -9,12 +9,10 @@ import click
 
 Command = Callable[..., None]
 
-RECORD_FLAGS = ("key", "time", "ignore")
+RECORD_FLAGS = ("key", "time", "ignore", "interval")
 KAFKA_FLAGS = ("brokers", "topic", "group")
 
 FILE = click.Path(dir_okay=False, path_type=Path)
-input_argument = click.argument("file", required=False, type=click.Path(allow_dash=True, path_type=Path))
-since_option = click.option("--since", metavar="DURATION", help="Read only the end of the topic, such as 7d.")
 label_option = click.option("--label", metavar="COLUMN", help="A column of FILE that marks the real anomalies.")
 
 
@@ -26,14 +24,31 @@ class _Flag(NamedTuple):
 
 
 _FLAGS = {
-    "key": _Flag("input.key", "FIELD", "The field that names a record's stream."),
+    "key": _Flag("input.key", "FIELD,...", "The field, or fields, that name a record's stream."),
     "time": _Flag("input.time", "FIELD", "The field with the event time."),
     "ignore": _Flag("input.ignore", "A,B", "Fields that are not features."),
+    "interval": _Flag("input.interval", "DURATION", "Assemble one vector for each key and interval, such as 10s."),
     "brokers": _Flag("kafka.brokers", "HOST:PORT,...", "Kafka bootstrap servers."),
     "topic": _Flag("kafka.topic", "NAME", "The topic to read."),
     "group": _Flag("kafka.group", "NAME", "The consumer group."),
     "port": _Flag("http.port", "PORT", "The port of the status page and /metrics."),
 }
+
+
+def reads_history(command: Command) -> Command:
+    """Give a command FILE, `--select` and `--since`. In their place it receives `origin`, an `Origin`."""
+
+    @wraps(command)
+    def with_origin(file: str | None, select: tuple[str, ...], since: str | None, **options: Any) -> None:
+        from mahalo.offline.origin import Origin
+
+        command(origin=Origin.of(options["config"], file, select, since), **options)
+
+    select_help = "The series to read, where FILE is a Prometheus URL: '{job=\"node\"}'. It may be repeated."
+    since_help = "Read only so much of the end of the topic or of Prometheus's history, such as 7d."
+    click.option("--since", metavar="DURATION", help=since_help)(with_origin)
+    click.option("--select", metavar="SELECTOR", multiple=True, help=select_help)(with_origin)
+    return click.argument("file", required=False, type=click.Path(allow_dash=True, readable=False))(with_origin)
 
 
 def configured(*flags: str) -> Callable[[Command], Command]:

@@ -45,16 +45,27 @@ def score(
     """
     from mahalo import results
     from mahalo.records import files, streams, writers
+    from mahalo.segments import NO_RECORDS
 
     output = None if output == streams.STDIN else output
     if output and output.exists() and source.exists() and output.samefile(source):
         raise UserError(f"{output} is the input; write the results to another file")
     absent = [name for name in ("key", "time") if not getattr(config.input, name)]
-    summary = _Summary()
+    if config.input.interval:
+        absent = [name for name in absent if name != "time"]
+    summary = _Summary(numbered=config.input.interval is None)
+
+    def outcomes(pipeline: "Pipeline") -> Iterator["Outcome"]:
+        for batch in files.read(source, config.input):
+            yield from pipeline.feed(batch, explain=explain)
+        if state is None:  # Or the next file carries on with them.
+            yield from pipeline.finish(explain=explain)
+        if not summary.counts:
+            yield pipeline.process(NO_RECORDS)  # So that the output has its columns.
+        pipeline.assembler.warn()
 
     def tables(pipeline: "Pipeline") -> Iterator["pl.DataFrame"]:
-        for batch in files.read(source, config.input):
-            outcome = pipeline.process(batch, explain=explain)
+        for outcome in outcomes(pipeline):
             summary.add(outcome)
             yield results.table(outcome.batch, outcome.result, top).drop(absent)
 
@@ -87,7 +98,9 @@ def _log_incidents(outcome: "Outcome") -> None:
 
 
 class _Summary:
-    def __init__(self) -> None:
+    def __init__(self, numbered: bool) -> None:
+        self.numbered = numbered
+        """Whether the rows of the results are those of the file."""
         self.counts: Counter[str] = Counter()
         self.rejected: Counter[str] = Counter()
         self.examples: dict[str, str] = {}
@@ -101,7 +114,8 @@ class _Summary:
         self.counts.update(rows=len(result), scored=scored, warming=warming, alarms=int(result.alarm.sum()))
         for row, (reason, detail) in sorted(result.rejects.items()):
             self.rejected[reason] += 1
-            self.examples.setdefault(reason, f"row {outcome.batch.offsets[row] + 1}: {detail}")
+            place = f"row {outcome.batch.offsets[row] + 1}" if self.numbered else "sample"
+            self.examples.setdefault(reason, f"{place}: {detail}")
 
     def log(self) -> None:
         log.info("%s", ", ".join(f"{name}: {count:,}" for name, count in self.counts.items()))

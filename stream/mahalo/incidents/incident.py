@@ -50,6 +50,8 @@ class Incident(BaseModel):
     muted: bool = False
     """No receiver is told that has not heard of it already. Once false, it stays false."""
     similar: list[Match] = Field(default_factory=list)
+    labels: dict[str, str] = Field(default_factory=dict)
+    """The key's values of `input.labels`."""
     signature: Signature | None = Field(None, exclude=True, repr=False)
     members: int = 1
     """The number of incidents in a group."""

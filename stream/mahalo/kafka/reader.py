@@ -28,6 +28,12 @@ def read(config: Config, since: float | None = None, last: int | None = None) ->
             yield Records(source, batch, timestamps)
 
 
+def latest(config: Config, count: int, since: float | None = None) -> Iterator[tuple[str, list[Message]]]:
+    """About so many of the topic's last messages."""
+    partitions = Cluster(config.kafka).partition_count(names.input_topic(config))
+    return messages(config, since, count // partitions + 1)
+
+
 def messages(
     config: Config, since: float | None = None, last: int | None = None
 ) -> Iterator[tuple[str, list[Message]]]:

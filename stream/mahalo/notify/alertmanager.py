@@ -1,5 +1,6 @@
 """Prometheus Alertmanager as a receiver."""
 
+import re
 import time
 from collections import OrderedDict
 from collections.abc import Container
@@ -38,8 +39,8 @@ class Alertmanager(Sender):
     def send(self, incidents: list[Incident]) -> None:
         alerts = [self._alert(incident, over=bool(incident.resolution)) for incident in incidents]
         for incident in incidents:
-            # Labels are an alert's identity, so a change of severity ends one alert and starts another.
-            if (sent := self._sent.get(incident.id)) and sent.incident.severity != incident.severity:
+            # Labels are an alert's identity, so a change of one ends that alert and starts another.
+            if (sent := self._sent.get(incident.id)) and _labels(sent.incident) != _labels(incident):
                 alerts.append(self._alert(sent.incident, over=True))
         self._post(encode(alerts), {"authorization": f"Bearer {self._secret}"} if self._secret else {})
 
@@ -63,17 +64,25 @@ class Alertmanager(Sender):
         config = self._config
         now = time.time()
         links = text.links(incident, config)
-        labels = {
-            "alertname": "MahaloSilence" if incident.kind == "silence" else "MahaloAnomaly",
-            "detector": incident.detector,
-            "key": text.printable(incident.key),
-            "incident": incident.id,
-            "severity": incident.severity,
-        }
         annotations = {"summary": text.headline(incident, config), "description": text.render(incident, config)}
         return {
-            "labels": {name: value for name, value in labels.items() if value},
+            "labels": _labels(incident),
             "annotations": annotations | {f"{name}_url": url for name, url in links.items()},
             "startsAt": rfc3339(incident.started, now),
             "endsAt": datetime.fromtimestamp(now if over else now + self.LEASE, UTC).isoformat(),
         }
+
+
+def _labels(incident: Incident) -> dict[str, str]:
+    own = {
+        "alertname": "MahaloSilence" if incident.kind == "silence" else "MahaloAnomaly",
+        "detector": incident.detector,
+        "key": text.printable(incident.key),
+        "incident": incident.id,
+        "severity": incident.severity,
+    }
+    passed_on = {}
+    for field, value in incident.labels.items():
+        name = re.sub(r"[^a-zA-Z0-9_]|^(?=[0-9])", "_", field)  # All that a label's name may hold.
+        passed_on[f"exported_{name}" if name in own else name] = text.printable(value)  # As Prometheus does.
+    return {name: value for name, value in (passed_on | own).items() if value}

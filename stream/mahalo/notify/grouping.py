@@ -103,6 +103,7 @@ class Grouper:
             event="opened",
             revision=1,
             resolution=None,
+            labels={name: value for name, value in members[0].labels.items() if _all_have(members, name, value)},
             members=len(keys),
             examples=keys[:EXAMPLES],
             started=min((member.started for member in members if member.started is not None), default=None),
@@ -126,3 +127,7 @@ class Grouper:
             return []
         self._groups[group.id] = group.revised(severity=member.severity)
         return [self._groups[group.id]]
+
+
+def _all_have(members: list[Incident], label: str, value: str) -> bool:
+    return all(member.labels.get(label) == value for member in members)

@@ -37,6 +37,7 @@ def _data(incident: Incident, config: Config) -> dict[str, Any]:
         "event": incident.event,
         "detector": incident.detector,
         "key": incident.key,
+        "labels": incident.labels,
         "severity": incident.severity,
         "source": incident.source,
         "offset": incident.offset,

@@ -70,7 +70,10 @@ class Slack(Sender):
 
     def send(self, incidents: list[Incident]) -> None:
         [incident] = incidents
-        escaped = html.escape(text.render(incident, self._config), quote=False)
+        lines = [text.render(incident, self._config)]
+        if incident.labels:
+            lines.append(text.printable(", ".join(f"{name}={value}" for name, value in incident.labels.items())))
+        escaped = html.escape("\n".join(lines), quote=False)
         message = {"text": escaped, "mrkdwn": False, "unfurl_links": False, "unfurl_media": False}
         self._post(encode(message))
 
@@ -101,7 +104,7 @@ class PagerDuty(Sender):
                 "timestamp": rfc3339(incident.started),
                 "group": text.printable(incident.detector),
                 "class": incident.kind,
-                "custom_details": {"text": text.render(incident, config)},
+                "custom_details": incident.labels | {"text": text.render(incident, config)},
             }
         self._post(encode(event))
 

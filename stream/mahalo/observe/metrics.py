@@ -9,6 +9,7 @@ from prometheus_client.utils import floatToGoString
 from mahalo.model.result import STATUSES
 from mahalo.observe.monitor import Monitor, Totals
 from mahalo.observe.summaries import Histogram
+from mahalo.survey import PROBLEMS
 
 # Each explained feature takes three series, so their number is bounded.
 EXPLAINED_INCIDENTS = 20
@@ -34,6 +35,9 @@ class Collector:
         records = dict(zip(STATUSES, monitor.records.tolist(), strict=True))
         yield self._family("records_total", "Records read.", records, "status")
         yield self._family("rejects_total", "Records that could not be used.", monitor.rejects, "reason")
+        yield self._family("samples_total", "What assembly made of samples.", monitor.samples, "outcome")
+        problems = {kind: kind in monitor.problems for kind in PROBLEMS}
+        yield self._family("input_problem", "1 while the input is not read as it should be.", problems, "problem")
         yield self._family("alarms_total", "Records whose score was above the threshold.", monitor.alarms)
         yield self._family("threshold", "The score above which a record is an alarm.", monitor.threshold)
         yield self._family(

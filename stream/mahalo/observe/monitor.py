@@ -40,6 +40,8 @@ class PartitionReport(NamedTuple):
     """Messages not yet read."""
     snapshot_time: float | None = None
     """When all state was last known to be stored, in Unix seconds."""
+    samples: Mapping[str, int] = {}
+    """What assembly has made of them since the partition came here."""
 
 
 class Totals(NamedTuple):
@@ -95,6 +97,9 @@ class Monitor:
         self.lock = threading.Lock()
         self.records = np.zeros(len(STATUSES), np.int64)
         self.rejects: Counter[str] = Counter()
+        self.samples: Counter[str] = Counter()
+        self.problems: Mapping[str, str] = {}
+        """What is wrong with the input, by kind. Replace it whole."""
         self.events = Counter(opened=0, updated=0, resolved=0)
         self.alarms = 0
         self.adoptions = 0
@@ -110,6 +115,7 @@ class Monitor:
         self.totals = Totals.of([])
         self._pinned_keys = set(config.http.pinned_keys)
         self._refreshed: dict[str, int] = {}
+        self._samples_by_source: dict[str, Counter[str]] = {}
 
     def __call__(self, outcome: Outcome) -> None:
         with self.lock:
@@ -124,6 +130,11 @@ class Monitor:
         self._refreshed = {source: report.census.refreshes for source, report in partitions.items()}
         for source, count in self._refreshed.items():
             self.refreshes += max(count - before.get(source, 0), 0)
+        counted = self._samples_by_source
+        self._samples_by_source = {source: Counter(report.samples) for source, report in partitions.items()}
+        with self.lock:
+            for source, samples in self._samples_by_source.items():
+                self.samples += samples - counted.get(source, Counter())
         self.totals = Totals.of(partitions.values())
 
     def observe_latency(self, seconds: Floats) -> None:

@@ -33,6 +33,8 @@ def status(monitor: Monitor) -> bytes:
             "promised": monitor.promised_alarm_ratio,
             "records": dict(zip(STATUSES, monitor.records.tolist(), strict=True)),
             "rejects": dict(monitor.rejects),
+            "samples": dict(monitor.samples),
+            "problems": dict(monitor.problems),
             "alarms": monitor.alarms,
             "seconds": [
                 {"time": second.time, "records": second.records, "top": _scores(second.top, CHARTED_KEYS)}

@@ -1,10 +1,10 @@
 """The one shape in which records travel."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -21,6 +21,13 @@ class Reject(NamedTuple):
     detail: str
 
 
+def factorize(column: Iterable[Any]) -> tuple[list[Any], Ints]:
+    """The distinct items in the order in which they first come, and each row's index among them."""
+    code_of: dict[Any, int] = defaultdict(count().__next__)
+    codes = np.fromiter(map(code_of.__getitem__, column), np.int64)
+    return list(code_of), codes
+
+
 class Names(NamedTuple):
     """A text column with few distinct values: row `i` holds `names[codes[i]]`."""
 
@@ -29,9 +36,7 @@ class Names(NamedTuple):
 
     @classmethod
     def of(cls, column: Sequence[str]) -> "Names":
-        code_of: dict[str, int] = defaultdict(count().__next__)
-        codes = np.fromiter(map(code_of.__getitem__, column), np.int64, len(column))
-        return cls(list(code_of), codes)
+        return cls(*factorize(column))
 
     @classmethod
     def same(cls, name: str, rows: int) -> "Names":
@@ -42,6 +47,33 @@ class Names(NamedTuple):
 
     def take(self, rows: Ints | slice) -> "Names":
         return Names(self.names, self.codes[rows])
+
+
+Tags = tuple[tuple[str, str], ...]
+Kind = Literal["gauge", "cumulative", "delta"]
+
+
+class Series(NamedTuple):
+    """What a sample is a reading of, apart from its key."""
+
+    metric: str
+    tags: Tags = ()
+    """In order of name. They are part of a feature's name."""
+    context: Tags = ()
+    """These tell series apart and can be filtered by, but they name no feature."""
+    kind: Kind = "gauge"
+    value_names: Tags = ()
+    """Names for the elements of an array of values, by index."""
+
+
+class SeriesColumn(NamedTuple):
+    """Row `i` is a sample of `names[codes[i]]`."""
+
+    names: Sequence[Series]
+    codes: Ints
+
+    def take(self, rows: Ints | slice) -> "SeriesColumn":
+        return SeriesColumn(self.names, self.codes[rows])
 
 
 @dataclass(frozen=True)
@@ -64,6 +96,12 @@ class Batch:
     """The cells of the label column, if one was asked for. The model never sees them."""
     words: dict[str, str] = field(default_factory=dict)
     """For each field that had text or a date in place of a number, an example."""
+    alert_labels: Names | None = None
+    """The fields in `input.labels` that each record has, as a JSON object; empty text if it has none."""
+    series: SeriesColumn | None = None
+    """Set where the rows are samples that have yet to be assembled."""
+    continued: int = 0
+    """How many rows of its first message were in earlier batches."""
 
     def __len__(self) -> int:
         return len(self.values)
@@ -79,5 +117,7 @@ class Batch:
             offsets=self.offsets[rows],
             modes=self.modes and self.modes.take(rows),
             labels=self.labels and self.labels.take(rows),
+            alert_labels=self.alert_labels and self.alert_labels.take(rows),
+            series=self.series and self.series.take(rows),
             rejects={row: self.rejects[int(rows[row])] for row in rejected},
         )

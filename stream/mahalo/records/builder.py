@@ -17,9 +17,9 @@ from msgspec import Struct
 from msgspec.structs import astuple
 
 from mahalo.arrays import Flags, Floats, Ints
-from mahalo.config.input import InputSettings
-from mahalo.records import limits, times
-from mahalo.records.batch import NO_KEY, Batch, Names, Reject
+from mahalo.config.input import InputSettings, listed
+from mahalo.records import limits, roles, times
+from mahalo.records.batch import NO_KEY, Batch, Names, Reject, SeriesColumn
 from mahalo.records.cells import NO_VALUE, numbers, packed, text, texts
 from mahalo.records.fields import FieldPlan, FieldSelection, InputField, plan
 
@@ -44,6 +44,7 @@ class Builder:
         self.words: dict[str, str] = {}
         self._settings = settings
         self._label = label
+        self._states = {word.lower(): value for word, value in settings.states.items()}
         self._max_cells = max_cells
         self._selection = FieldSelection.of(settings, label)
         self._names: set[str] = set()
@@ -73,6 +74,15 @@ class Builder:
     def add_numbers(self, feature: str, rows: Ints, values: Floats) -> None:
         self._blocks.append(_Block((feature,), rows, values[:, None]))
 
+    def is_whole_time(self, field: InputField) -> bool:
+        """Whether a date in the field can be given as Unix time. With a clock beside it, it must be text."""
+        parts = listed(self._settings.time)
+        return len(parts) == 1 or field.name not in parts
+
+    def add_texts(self, name: str, cells: list[Any]) -> None:
+        """A field with a role, for every row."""
+        self._roles[name] = cells
+
     def add_cells(self, field: InputField, rows: Ints, cells: list[Any], depth: int = 1) -> None:
         """One field of these rows, whatever it holds."""
         values = packed(cells)
@@ -83,7 +93,7 @@ class Builder:
                     return
                 cells = [None if isinstance(cell, NESTED) else cell for cell in cells]
             if field.feature and kinds != {NoneType}:
-                values = numbers(cells)
+                values = numbers(cells, self._states)
                 if str in kinds:
                     self._note_words(field.feature, cells, values)
         if field.has_role:
@@ -177,12 +187,18 @@ class Builder:
                 self.words[feature] = cell[: limits.QUOTED_LENGTH]
                 return
 
-    def finish(self, offsets: Ints, keys: Names | None = None, timestamps: Floats | None = None) -> Batch:
-        """The batch. `keys` and `timestamps` stand in where the settings name no field for them."""
+    def finish(
+        self,
+        offsets: Ints,
+        keys: Names | None = None,
+        timestamps: Floats | None = None,
+        series: SeriesColumn | None = None,
+    ) -> Batch:
+        """The batch. `keys`, `timestamps` and `series` stand in where the settings name no field for them."""
         settings = self._settings
         count = len(self.rows)
         if settings.key:
-            keys = self._keys(settings.key)
+            keys = self._keys(listed(settings.key))
         keys = self._bounded(keys or Names.same(NO_KEY, count), limits.LONG_KEY)
         modes = None
         if settings.mode:
@@ -193,19 +209,39 @@ class Builder:
         if timestamps is None:
             timestamps = np.full(count, np.nan)
         if settings.time:
-            timestamps = self._times(self._role(settings.time), timestamps)
+            timestamps = self._times(roles.time_cells(list(map(self._role, listed(settings.time)))), timestamps)
+        alert_labels = None
+        if settings.labels:
+            alert_labels = roles.alert_labels(settings, [texts(self._role(name)) for name in settings.labels])
+        if settings.interval and series is None:
+            series = roles.series(settings, self._roles, count)
         features, values = self._values()
-        return Batch(features, values, keys, timestamps, offsets, modes, self._rejects, labels, self.words)
+        return Batch(
+            features=features,
+            values=values,
+            keys=keys,
+            times=timestamps,
+            offsets=offsets,
+            modes=modes,
+            rejects=self._rejects,
+            labels=labels,
+            words=self.words,
+            alert_labels=alert_labels,
+            series=series,
+        )
 
-    def _keys(self, name: str) -> Names:
-        keys = texts(self._role(name))
-        if NO_KEY in keys.names:
-            self._reject(keys.codes == keys.names.index(NO_KEY), Reject("bad_key", f"the record has no {name}"))
-        return keys
+    def _keys(self, fields: list[str]) -> Names:
+        parts = [texts(self._role(name)) for name in fields]
+        for name, part in zip(fields, parts, strict=True):
+            if NO_KEY in part.names:
+                self._reject(part.codes == part.names.index(NO_KEY), Reject("bad_key", f"the record has no {name}"))
+        return roles.keys(parts)
 
     def _values(self) -> tuple[tuple[str, ...], Floats]:
         """The features that some usable record has, and their matrix. Call it once all other rejects are known."""
         features, values = _matrix(self._blocks, len(self.rows))
+        if self._settings.missing:
+            values[np.isin(values, self._settings.missing)] = np.nan
         if len(features) > limits.FEATURES:
             present = (~np.isnan(values)).sum(axis=1)
             self._reject(present > limits.FEATURES, limits.TOO_MANY_FEATURES)
@@ -222,6 +258,10 @@ class Builder:
         timestamps = times.seconds(cells, self._settings.day_first, self._settings.time_numbers)
         for row in np.flatnonzero(np.isnan(timestamps)).tolist():
             self._rejects.setdefault(row, Reject("bad_time", times.why_unreadable(self._settings, cells[row])))
+        return self.not_ahead(timestamps, sent)
+
+    def not_ahead(self, timestamps: Floats, sent: Floats) -> Floats:
+        """The times without those that are far ahead of their messages', whose rows are rejected."""
         ahead = timestamps > sent + limits.FUTURE_SECONDS
         self._reject(ahead, limits.FUTURE)
         return np.where(ahead, np.nan, timestamps)

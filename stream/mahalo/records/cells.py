@@ -3,13 +3,14 @@
 import math
 import re
 import struct
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from mahalo.arrays import Floats
 from mahalo.records.batch import Names
+from mahalo.records.units import SCALES
 
 NO_VALUE = frozenset({"", "-", "--", "?", "na", "n/a", "#n/a", "<na>", "nan", "nat", "none", "null"})
 NORMAL_LABELS = (NO_VALUE - {"?", "nat"}) | {"0", "false", "n", "no", "normal", "ok"}
@@ -17,8 +18,11 @@ NORMAL_LABELS = (NO_VALUE - {"?", "nat"}) | {"0", "false", "n", "no", "normal", 
 
 A question mark is a doubt about the record, and NAT can name a network fault, so those two are labels.
 """
-_BOOLEANS = {"true": 1.0, "false": 0.0}
+_BOOLEANS = {"true": 1.0, "false": 0.0, "on": 1.0, "off": 0.0, "yes": 1.0, "no": 0.0}
 _NUMBER = re.compile(r"[+-]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:e[+-]?\d+)?|inf|infinity)", re.ASCII)
+# One letter needs a space before it, or the seat 12A would be a current.
+_WITH_UNIT = re.compile(r"\s*[$€£]?([-+]?\d+(?:\.\d+)?)(?:\s+(\D.{0,9}?)|([^\d\s.].{1,9}?|[s°]))?\s*")
+_NO_READING = -99  # A label this low, such as -999, says that the record was never judged.
 _HEX_ID = re.compile(r"\d{2,}e\d+|\de\d{4,}")
 _FULL_WIDTH_OFFSET = 0xFEE0  # From a printable ASCII character to its full-width form.
 _TO_ASCII = {ord("\N{MINUS SIGN}"): ord("-")} | {
@@ -34,6 +38,8 @@ def number(cell: Any) -> float:
 
     >>> number(" 1.5"), number("TRUE"), number("12%"), number("(26.2)"), number("26.2-"), number("n/a")
     (1.5, 1.0, 12.0, -26.2, -26.2, nan)
+    >>> number("ON"), number("20 ms"), number("1.5 KiB"), number("$12"), number("5 apples")
+    (1.0, 0.02, 1536.0, 12.0, nan)
     """
     if isinstance(cell, str):
         return _number_of_text(cell)
@@ -55,6 +61,9 @@ def _number_of_text(cell: str) -> float:
         word = "-" + (negative[1] or negative[2]).strip()
     word = word.removesuffix("%").rstrip()
     if not _NUMBER.fullmatch(word):
+        if quantity := _WITH_UNIT.fullmatch(cell):
+            unit = quantity[2] or quantity[3]
+            return float(quantity[1]) * (SCALES.get(unit, math.nan) if unit else 1)
         return _BOOLEANS.get(word, math.nan)
     value = float(word)
     # One hexadecimal id in a hundred looks like 482e9173, which must not get its record rejected.
@@ -75,11 +84,13 @@ def packed(cells: Sequence[Any], nulls: bool = False) -> Floats | None:
     return values
 
 
-def numbers(cells: Sequence[Any]) -> Floats:
-    """`number` of each cell. Cells must be hashable."""
+def numbers(cells: Sequence[Any], states: Mapping[str, float] | None = None) -> Floats:
+    """`number` of each cell, or what `states` says of it in lower case. Cells must be hashable."""
     values = packed(cells, nulls=True)
     if values is None:
         meaning = {cell: number(cell) for cell in set(cells)}
+        if states:
+            meaning |= {cell: states[word] for cell in meaning if (word := text(cell).lower()) in states}
         values = np.fromiter(map(meaning.__getitem__, cells), np.float64, len(cells))
     return values
 
@@ -105,10 +116,13 @@ def text(cell: Any) -> str:
 def label(cell: str) -> str:
     """The anomaly that a cell of a label column names; empty for a normal record.
 
-    >>> label(" disk  full"), label("1.0"), label("True"), label("0.0"), label("N/A")
-    ('disk full', '1', '1', '', '')
+    >>> label(" disk  full"), label("1.0"), label("True"), label("0.0"), label("N/A"), label("-999")
+    ('disk full', '1', '1', '', '', '')
     """
-    spelled = text(number(cell)) or " ".join(cell.split())
+    value = number(cell)
+    if value <= _NO_READING:
+        return ""
+    spelled = text(value) or " ".join(cell.split())
     return "" if spelled.lower() in NORMAL_LABELS else spelled
 
 

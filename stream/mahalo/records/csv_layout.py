@@ -11,17 +11,21 @@ from statistics import median_low
 from typing import NamedTuple
 
 from mahalo.errors import UserError
-from mahalo.records.cells import number
+from mahalo.records.cells import NO_VALUE, number
 from mahalo.records.numerals import NUMBER
 from mahalo.records.tables import INDEX
 
 # Enough to get well past any titles, and quick to split once for each separator.
 _SAMPLE_ROWS = 100
 _SAMPLE_BYTES = 1 << 20
+_EXTRA_HEADER_ROWS = 3  # Loggers put units, and then how each column was sampled, below the names.
+_DATE = re.compile(r"\d[-/.:]\d")
+SPACES = " "
 
 
 class CsvLayout(NamedTuple):
     separator: str
+    """`SPACES` for columns that are aligned with any number of them."""
     names: list[str]
     data: bytes
     """What was read below the header to find this out."""
@@ -59,6 +63,7 @@ def find(blocks: Iterator[bytes], known: set[str]) -> CsvLayout | None:
 
 def _reaches_data(rows: list[_Row]) -> bool:
     """A live pipe is not kept waiting: a row with a number under one that is as full is enough to go on."""
+    rows = [row for row in rows if not row.cells[0].startswith("#")] or rows
     return any(below.numbers and above.filled >= below.filled for above, below in pairwise(rows))
 
 
@@ -82,7 +87,18 @@ def _best_split(text: str) -> tuple[str, list[_Row]]:
     if not splits:
         raise UserError("a quotation mark is never closed, or this is not a table")
     best = max(splits, key=lambda separator: _merit(splits[separator]))
+    body = splits[best][len(splits[best]) // 2 :]
+    if all(len(row.cells) == 1 and not row.numbers for row in body) and (aligned := _aligned(text)):
+        return SPACES, aligned
     return best, splits[best]
+
+
+def _aligned(text: str) -> list[_Row]:
+    """The first rows as split at spaces, if that gives a table of mostly numbers."""
+    lines = enumerate(text.split("\n"), 1)
+    rows = list(islice((_Row.of(line.split(), place) for place, line in lines if line.strip()), _SAMPLE_ROWS))
+    middle = rows[len(rows) // 2 :][:1]
+    return rows if any(row.numbers and 2 * row.numbers + 1 >= row.filled for row in middle) else []
 
 
 def _merit(rows: list[_Row]) -> tuple[bool, int, int]:
@@ -104,7 +120,8 @@ def _header(rows: list[_Row], known: set[str]) -> tuple[list[str], int]:
         has_known_name = any(cell.lower() in known and not cell.isdecimal() for cell in row.cells)
         is_data = row.numbers >= numbers > 0 and 2 * row.filled > filled
         is_mostly_text = 2 * row.numbers < row.filled
-        if has_known_name or (_counts_up(row) and not above):
+        is_annotation = row.cells[0].startswith("#") and not body[-1].cells[0].startswith("#")
+        if has_known_name or is_annotation or (_counts_up(row) and not above):
             above.append(row)
         elif is_data:
             break
@@ -115,11 +132,30 @@ def _header(rows: list[_Row], known: set[str]) -> tuple[list[str], int]:
     if width == numbers == 1:
         above.reverse()  # Over a single column a title is as full as the header, which is the lower of the two.
     # Titles have fewer cells than the header, and a row of units comes after it.
-    header = max(above, key=lambda row: row.filled)
+    header = max(above, key=lambda row: (_likeness_to_header(row, filled, width), row.filled))
     cells = len(header.cells)
     if cells < filled:
         raise UserError(f"the header on line {header.line} has {cells} cells, but the rows below it have {filled}")
-    return list(_unique(header.cells)), header.line
+    return list(_unique(header.cells)), _last_header_line(header, rows, body)
+
+
+def _likeness_to_header(row: _Row, filled: int, width: int) -> int:
+    """Annotations such as InfluxDB's `#datatype` are as wide as the header. NumPy, though, puts a # before that."""
+    if not filled - 1 <= row.filled <= width:
+        return 0
+    return 1 if row.cells[0].startswith("#") else 2
+
+
+def _last_header_line(header: _Row, rows: list[_Row], body: list[_Row]) -> int:
+    """Below the names may come units: words where the data has numbers, and neither a number nor a date."""
+    numeric = [column for column, cell in enumerate(body[-1].cells) if _is_number(cell)]
+    line = header.line
+    for row in [row for row in rows if row.line > header.line][:_EXTRA_HEADER_ROWS]:
+        words = [row.cells[column].lower() for column in numeric if column < len(row.cells)]
+        if row.numbers or NO_VALUE.issuperset(words) or any(map(_DATE.search, row.cells)):
+            break
+        line = row.line
+    return line
 
 
 def _counts_up(row: _Row) -> bool:

@@ -14,11 +14,13 @@ from mahalo.config.input import InputSettings
 from mahalo.errors import UserError
 from mahalo.records import csv_layout, limits
 from mahalo.records.numerals import Numerals
-from mahalo.records.streams import NOT_TEXT
+from mahalo.records.streams import NotText
 
 OVERFLOW = "\n"
 """The name of an extra column, for whatever a row holds beyond the header's width."""
 
+_MARGIN = re.compile(rb"^ +| +$", re.MULTILINE)
+_GAP = re.compile(rb" +")
 _OPEN_QUOTE = 'the row that starts {!r} has an unmatched quotation mark; inside a quoted cell, write one as ""'
 
 
@@ -36,10 +38,14 @@ def frames(
     separator, names, start = layout
     if len(names) > limits.FIELDS:
         raise limits.Exceeded(limits.TOO_MANY_FIELDS)
+    blocks = chain([start], blocks)
+    if separator == csv_layout.SPACES:
+        separator = "\t"
+        blocks = (_GAP.sub(b"\t", _MARGIN.sub(b"", block)) for block in blocks)
     numeric = {str(place): name for place, name in enumerate(names) if name.lower() not in texts}
     numerals = Numerals(numeric, separator, settings.decimal)
     rest = b""
-    for block in _limit_lines(chain([start], blocks), limits.MESSAGE_CELLS // len(names)):
+    for block in _limit_lines(blocks, limits.MESSAGE_CELLS // len(names)):
         data = rest + block
         frame, rest = _rows(data, separator, len(names))
         # Between bare commas, a number can hold neither a decimal comma nor a grouping one.
@@ -57,7 +63,7 @@ def _checked(block: bytes, encoding: str) -> bytes:
     try:
         block.decode()
     except UnicodeDecodeError:
-        raise UserError(NOT_TEXT.format(encoding)) from None
+        raise NotText(encoding) from None
     return block
 
 

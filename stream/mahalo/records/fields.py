@@ -3,7 +3,7 @@
 from functools import lru_cache
 from typing import NamedTuple
 
-from mahalo.config.input import InputSettings, matches
+from mahalo.config.input import InputSettings, listed, matches
 from mahalo.records import limits
 
 
@@ -13,7 +13,7 @@ class InputField(NamedTuple):
     feature: str | None
     """Its name as a feature, if it may be one."""
     has_role: bool
-    """It is the key, the time, the mode or the label field."""
+    """It is read as text or as a time: a key, a mode, a label or a tag."""
     needed: bool
     """It, or something nested in it, may be used."""
 
@@ -21,26 +21,34 @@ class InputField(NamedTuple):
 class FieldSelection(NamedTuple):
     """The settings that choose fields, in a form that can key a cache."""
 
-    roles: tuple[str | None, ...]
+    roles: tuple[str, ...]
+    tags: tuple[str, ...]
+    """Patterns of further fields with a role."""
     features: tuple[str, ...]
     ignore: tuple[str, ...]
     vector: str | None
 
     @classmethod
     def of(cls, settings: InputSettings, label: str | None = None) -> "FieldSelection":
-        roles = (settings.key, settings.time, settings.mode, label)
-        return cls(roles, tuple(settings.features or ["*"]), tuple(settings.ignore), settings.vector)
+        roles = (*required_fields(settings, label), *settings.labels)
+        if settings.interval is None:
+            return cls(roles, (), tuple(settings.features or ["*"]), tuple(settings.ignore), settings.vector)
+        roles += (*listed(settings.metric), *context_fields(settings))
+        tags = (*settings.tags, *listed(settings.value_names))
+        # Features are named by assembly, which then applies `input.features`.
+        values = settings.values or [each.field for each in settings.aggregates if each.field] or ["*"]
+        return cls(roles, tags, tuple(values), tuple(settings.ignore), settings.vector)
 
     def field(self, name: str) -> InputField:
         if len(name) > limits.NAME_LENGTH:
             raise limits.Exceeded(limits.LONG_NAME)
-        has_role = name in self.roles
+        has_role = name in self.roles or matches(name, self.tags)
         ignored = matches(name, self.ignore)
         feature = None if has_role or ignored else self._feature(name)
-        wanted = [role for role in self.roles if role]
+        wanted = [*self.roles, *self.tags]
         if not ignored:
             wanted += [self.vector] if self.vector else self.features
-        needed = bool(feature) or any(_leads_to(name, pattern) for pattern in wanted)
+        needed = has_role or bool(feature) or any(_leads_to(name, pattern) for pattern in wanted)
         return InputField(name, feature, has_role, needed)
 
     def _feature(self, name: str) -> str | None:
@@ -50,6 +58,17 @@ class FieldSelection(NamedTuple):
         if element.isdecimal() and not matches(element, self.ignore):
             return element
         return None
+
+
+def required_fields(settings: InputSettings, label: str | None = None) -> list[str]:
+    """Those that a table must have."""
+    return [*listed(settings.key), *listed(settings.time), *listed(settings.mode), *listed(label)]
+
+
+def context_fields(settings: InputSettings) -> list[str]:
+    """Those whose text assembly looks at, whether or not they are among the tags."""
+    shares = [each.field for each in settings.aggregates if each.function == "share"]
+    return [*settings.only, *settings.exclude, *settings.sum_over, *shares]
 
 
 def _leads_to(name: str, pattern: str) -> bool:

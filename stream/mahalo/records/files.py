@@ -1,6 +1,6 @@
-"""CSV, JSON Lines, Parquet and .npy files into batches, in bounded memory."""
+"""Tables, lines of messages and answers from Prometheus into batches, in bounded memory."""
 
-import re
+import logging
 import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -12,32 +12,59 @@ import numpy as np
 import polars as pl
 from tqdm import tqdm
 
-from mahalo.config.input import InputSettings
+from mahalo.config.input import InputSettings, listed
 from mahalo.errors import UserError
-from mahalo.records import cells, delimited, limits, streams, tables, times
+from mahalo.records import cells, delimited, dumps, formats, limits, ordering, scrapes, streams, tables, times
 from mahalo.records.batch import Batch, Names, Reject
 from mahalo.records.builder import Builder
+from mahalo.records.fields import FieldSelection
 from mahalo.records.frames import from_matrix
 from mahalo.records.json_parser import nonblank_lines
 from mahalo.records.messages import Decoder
 from mahalo.records.omissions import Omissions
 from mahalo.records.streams import STDIN
 
+log = logging.getLogger(__name__)
+
 _BATCH_CELLS = 1 << 19  # 4 MB of floats: bounded, and enough to hide the cost of each call.
 _LEAST_WIDTH = 8  # A row's key, time and result take room too, so a narrower row counts as this many cells.
 _WIDTH_SAMPLE_ROWS = 100  # Show how long the lists in a Parquet file are.
 _MAGIC_BYTES = 8
+_ANSWER_START_BYTES = 100
 _PARQUET_MAGIC = b"PAR1"
 _NPY_MAGIC = b"\x93NUMPY"
 _WORKBOOK_MAGICS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # Zip, as in .xlsx, and OLE, as in .xls.
 _EXTRA_CELLS = Reject("malformed", "the row has more cells than the header")
-_UNREADABLE = UserError, OSError, EOFError, zlib.error, pl.exceptions.PolarsError, pl.exceptions.PanicException
-_JSON_START = re.compile(rb'\s*(\{\s*(["}]|$)|\[\s*([-\d\[{]|null|NaN|$))')
+UNREADABLE = UserError, OSError, EOFError, zlib.error, pl.exceptions.PolarsError, pl.exceptions.PanicException
+_SAMPLE_FORMATS = {"influx": "lines for InfluxDB", "otlp": "metrics from OpenTelemetry"}
 
 
 def read(path: Path, settings: InputSettings, label: str | None = None) -> Iterator[Batch]:
-    """The file's rows in order, numbered from 0 in `Batch.offsets`. `label` names a column for `Batch.labels`."""
+    """The file's rows, numbered from 0 in `Batch.offsets`. `label` names a column for `Batch.labels`.
+
+    They keep their order, unless that is newest first, or they are samples for assembly and not from a pipe.
+    """
     reader = Reader(Path(path), settings, label)
+    batches = _with_progress(reader)
+    first = next(batches)
+    batches = chain([first], batches)
+    if ordering.is_newest_first(first):
+        log.info("%s has its newest rows first; they are taken oldest first", reader.name)
+        yield from _numbered(ordering.by_time(batches, ties_reversed=True))
+    elif settings.interval and Path(path).is_file():
+        yield from _numbered(ordering.by_time(batches, settings.allowed_lateness))
+    else:
+        yield from batches
+
+
+def _numbered(batches: Iterable[Batch]) -> Iterator[Batch]:
+    rows = 0
+    for batch in batches:
+        yield replace(batch, offsets=np.arange(rows, rows + len(batch)))
+        rows += len(batch)
+
+
+def _with_progress(reader: "Reader") -> Iterator[Batch]:
     omissions = Omissions()
     with tqdm(unit_scale=True, unit=" rows", disable=None, leave=False, delay=1) as bar:
         for batch in reader:
@@ -48,14 +75,14 @@ def read(path: Path, settings: InputSettings, label: str | None = None) -> Itera
     omissions.conclude(reader.name)
 
 
-def read_labelled(path: Path, settings: InputSettings, column: str) -> Iterator[tuple[Batch, Names]]:
-    """Each batch with its records' labels, as `cells.label` reads them. The column is no feature."""
+def read_labelled(path: Path, settings: InputSettings, column: str) -> Iterator[Batch]:
+    """The same, with `Batch.labels` as `cells.label` reads them. The column is no feature."""
     found = False
     for batch in read(path, settings, column):
         assert batch.labels
         found = found or any(batch.labels.names)
         labels = Names.of([cells.label(cell) for cell in batch.labels.names])
-        yield batch, labels.take(batch.labels.codes)
+        yield replace(batch, labels=labels.take(batch.labels.codes))
     if not found:
         raise UserError(f"no row of {path} has a value in {column!r}")
 
@@ -71,8 +98,12 @@ class Reader:
         self._label = label
         self._rows = 0
         self._has_read_a_time = False
-        self._roles = [name for name in (settings.key, settings.time, settings.mode, label) if name]
-        self._named = [*self._roles, *(settings.features or []), *settings.ignore, *settings.counters]
+        selection = FieldSelection.of(settings, label)
+        self._roles = [*selection.roles, *selection.tags]
+        self._named = [*self._roles, *(settings.values or []), *(each.field for each in settings.aggregates)]
+        if not settings.metric:  # Or they name features that are no columns.
+            self._named += [*(settings.features or []), *settings.ignore, *settings.counters]
+        self._named = list(filter(None, self._named))
 
     def __iter__(self) -> Iterator[Batch]:
         try:
@@ -81,20 +112,29 @@ class Reader:
                     self._check_time_numbers(batch)
                     self._rows += len(batch)
                     yield replace(batch, offsets=np.arange(self._rows - len(batch), self._rows))
-        except _UNREADABLE as error:
+        except UNREADABLE as error:
             cause = getattr(error, "strerror", None) or str(error).strip().partition("\n")[0]
-            raise UserError(f"cannot read {self.name}: {cause}") from None
+            raise UserError(f"cannot read {self.name}: {cause}") from error
 
     def _batches(self, stream: streams.ByteStream) -> Iterator[Batch]:
         magic = stream.peek(_MAGIC_BYTES)
         if magic.startswith(_WORKBOOK_MAGICS):
-            raise UserError("it is a workbook or an archive; save the table as CSV")
+            from mahalo.records import workbooks
+
+            with streams.on_disk(stream, self._path) as path:
+                table = workbooks.as_csv(path)
+            self._settings = self._settings.model_copy(update={"decimal": self._settings.decimal or "."})
+            yield from self._table(table)
+            return
         if magic.startswith((_PARQUET_MAGIC, _NPY_MAGIC)):
             with streams.on_disk(stream, self._path) as path:
                 if magic.startswith(_PARQUET_MAGIC):
                     yield from self._parquet(path)
                 else:
                     yield from self._npy(path)
+            return
+        if scrapes.ANSWER_START.match(stream.peek(_ANSWER_START_BYTES)):  # It is all on one long line.
+            yield scrapes.saved(_whole_document(streams.chunks(stream), scrapes.MAX_ANSWER_BYTES), self._settings)
             return
         for batch in self._text(streams.blocks(stream, self._settings.encoding)):
             if streams.is_plain_file(stream, self._path):
@@ -126,19 +166,38 @@ class Reader:
         first = next(filter(bytes.strip, blocks), b"")
         blocks = chain([first], blocks)
         suffixes = {suffix.lower() for suffix in self._path.suffixes}
-        if suffixes & {".jsonl", ".ndjson"} or _JSON_START.match(first):
-            first_line = first.lstrip().partition(b"\n")[0].strip()
-            if first_line in (b"[", b"[{", b"{"):  # One document over many lines.
-                return self._json([[_whole_document(blocks)]])
-            return self._json(map(nonblank_lines, blocks))
+        first_line = first.lstrip().partition(b"\n")[0].strip()
+        format = formats.of_text(first) or ("json" if suffixes & {".jsonl", ".ndjson"} else None)
+        if format is None:
+            return self._table(blocks)
+        if scrapes.ANSWER_START.match(first):
+            return iter([scrapes.saved(_whole_document(blocks, scrapes.MAX_ANSWER_BYTES), self._settings)])
+        if first_line in (b"[", b"[{", b"{"):  # One document over many lines.
+            return self._messages(format, [[_whole_document(blocks, limits.MESSAGE_BYTES)]])
+        if saved_format := dumps.format_of(first_line):
+            return self._saved_messages(saved_format, map(nonblank_lines, blocks))
+        return self._messages(format, map(nonblank_lines, blocks))
+
+    def _table(self, blocks: Iterator[bytes]) -> Iterator[Batch]:
         known = {name.lower() for name in self._named}
         roles = {name.lower() for name in self._roles}
         return self._frames(delimited.frames(blocks, known, roles, self._settings))
 
-    def _json(self, runs: Iterable[list[bytes]]) -> Iterator[Batch]:
-        decoder = Decoder(self._settings.model_copy(update={"format": "json"}), self._label)
-        for documents in runs:
+    def _messages(self, format: str, runs: Iterable[list[bytes]]) -> Iterator[Batch]:
+        decoder = self._decoder(format)
+        for lines in runs:
+            documents = [line for line in lines if not line.startswith(b"#")] if format == "influx" else lines
             yield from decoder.decode(documents, np.zeros(len(documents), np.int64))
+
+    def _saved_messages(self, format: str, runs: Iterable[list[bytes]]) -> Iterator[Batch]:
+        decoder = self._decoder(format)
+        for lines in runs:
+            yield from decoder.batches(list(map(dumps.message, lines)))
+
+    def _decoder(self, format: str) -> Decoder:
+        if format in _SAMPLE_FORMATS and self._settings.interval is None:
+            raise formats.NeedsInterval(_SAMPLE_FORMATS[format], format)
+        return Decoder(self._settings.model_copy(update={"format": format}), self._label)
 
     def _frames(self, frames: Iterable[pl.DataFrame]) -> Iterator[Batch]:
         for index, frame in enumerate(frames):
@@ -169,9 +228,10 @@ class Reader:
     def _infer_day_first(self, frame: pl.DataFrame) -> None:
         """The first frame with dates such as 13/02/2026 must show whether the day comes first."""
         settings = self._settings
-        if not settings.time or settings.day_first is not None or frame.schema.get(settings.time) != pl.String:
+        field = next(iter(listed(settings.time)), "")
+        if settings.day_first is not None or frame.schema.get(field) != pl.String:
             return
-        column = frame[settings.time]
+        column = frame[field]
         dates = column.filter(column.str.contains(times.DAY_AND_MONTH.pattern))
         if dates.is_empty():
             return
@@ -197,10 +257,10 @@ def _cells_per_row(column: pl.Series) -> int:
     return 1
 
 
-def _whole_document(blocks: Iterator[bytes]) -> bytes:
-    document = b""
+def _whole_document(blocks: Iterator[bytes], max_bytes: int) -> bytes:
+    document = bytearray()
     for block in blocks:
         document += block
-        if len(document) > limits.MESSAGE_BYTES:
-            raise UserError("it is one large JSON document; write one record on each line instead")
-    return document
+        if len(document) > max_bytes:
+            raise UserError(f"it is one JSON document of over {max_bytes >> 20} MiB; write one record on each line")
+    return bytes(document)

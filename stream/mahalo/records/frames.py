@@ -12,7 +12,7 @@ from mahalo.records import limits
 from mahalo.records.batch import NO_KEY, Batch, Names
 from mahalo.records.builder import Builder
 from mahalo.records.cells import packed, texts
-from mahalo.records.fields import FieldSelection, plan
+from mahalo.records.fields import FieldSelection, plan, required_fields
 from mahalo.records.times import seconds
 
 # Shared by all batches of one record, since making them would take as long as scoring it.
@@ -63,10 +63,11 @@ def from_matrix(
     planned = plan(selection, "", range(width))
     if len(planned.features) > limits.FEATURES:
         raise limits.Exceeded(limits.TOO_MANY_FEATURES)
-    if missing := [name for name in selection.roles if name and name not in planned.names]:
+    if missing := [name for name in required_fields(settings, label) if name not in planned.names]:
         raise UserError(f"there is no column {missing[0]!r}; an array's columns are named 0 to {width - 1}")
     has_long_key = keys is not None and max(map(len, keys.names), default=0) > limits.NAME_LENGTH
-    if len(planned.features) == width and not has_long_key:  # Nothing to leave out or reject, so X is not copied.
+    is_plain = not (has_long_key or settings.missing or settings.interval)
+    if len(planned.features) == width and is_plain:  # Nothing to leave out or reject, so X is not copied.
         if timestamps is None:
             timestamps = np.full(count, np.nan)
         return Batch(planned.features, X, keys or Names.same(NO_KEY, count), timestamps, np.arange(count))
@@ -80,7 +81,8 @@ def from_dict(x: Mapping[Any, Any], settings: InputSettings) -> Batch:
     selection = FieldSelection.of(settings)
     values = packed(tuple(x.values()))
     features = plan(selection, "", tuple(x)).features
-    if values is not None and len(features) == len(x) <= limits.FEATURES and not any(selection.roles):
+    is_plain = not (selection.roles or settings.missing)
+    if values is not None and len(features) == len(x) <= limits.FEATURES and is_plain:
         return Batch(features, values[None], _ONE_KEY, _ONE_TIME, _ONE_OFFSET)
     builder = Builder(settings, 1)
     builder.add_records([dict(x)])

@@ -12,6 +12,8 @@ FEATURES = 4096
 DEPTH = 16
 NAME_LENGTH = 256
 """Of a key, a mode or a field's full name."""
+TAGS = 64
+"""Of one sample."""
 FUTURE_SECONDS = 86_400
 """Wider than any time zone's offset, so that local times without a zone pass."""
 
@@ -25,6 +27,7 @@ TOO_MANY_RECORDS = Reject("too_large", f"the message holds more than {MESSAGE_RE
 TOO_MANY_CELLS = Reject("too_large", f"the message's records times its fields are more than {MESSAGE_CELLS:,}")
 TOO_MANY_FIELDS = Reject("too_many_features", f"there are more than {FIELDS:,} fields")
 TOO_MANY_FEATURES = Reject("too_many_features", f"the record has more than {FEATURES:,} features")
+TOO_MANY_TAGS = Reject("too_large", f"a sample has more than {TAGS} tags")
 TOO_DEEP = Reject("too_deep", f"a record is nested more than {DEPTH} deep")
 LONG_NAME = Reject("too_large", f"a field's name is longer than {NAME_LENGTH} characters")
 LONG_KEY = Reject("bad_key", f"the key is longer than {NAME_LENGTH} characters")

@@ -9,11 +9,12 @@ import numpy as np
 
 from mahalo.arrays import Floats, Ints
 from mahalo.config.input import InputSettings
-from mahalo.records import limits
+from mahalo.records import envelopes, limits
 from mahalo.records.batch import NO_KEY, Batch, Names, Reject
 from mahalo.records.builder import Builder
 from mahalo.records.cells import texts
 from mahalo.records.json_parser import JsonParser, Many, flattened, parse_plainly
+from mahalo.records.points import Points
 
 TOMBSTONE = Reject("tombstone", "the message has no value")
 _FLOAT32_BYTES = 4
@@ -54,10 +55,23 @@ class Decoder:
         self._settings = settings
         self._label = label
         self._parse: Callable[[list[bytes]], list[Any]]
+        self._points: Callable[[list[Any]], Points] | None = None
         if settings.format == "avro":
             from mahalo.records.avro import AvroParser
 
             self._parse = AvroParser(settings).parse
+        elif settings.format == "influx":
+            from mahalo.records import influx
+
+            self._parse = influx.parse
+            self._points = influx.points
+        elif settings.format == "otlp":
+            from mahalo.records import otlp
+
+            self._parse = otlp.OtlpParser(settings).parse
+            self._points = otlp.points
+        elif settings.format == "json" and settings.records:
+            self._parse = lambda values: list(map(parse_plainly, values))
         elif settings.format == "json":
             self._parse = JsonParser().parse
         else:
@@ -88,6 +102,8 @@ class Decoder:
         if refused:
             values = [b"" if index in refused else value for index, value in enumerate(values)]
         parsed = self._parse(values)
+        if self._settings.records and not self._points:
+            parsed = [envelopes.unwrap(message, self._settings.records) for message in parsed]
         for index, reject in refused.items():
             parsed[index] = reject
         if timestamps is None:
@@ -109,7 +125,7 @@ class Decoder:
             return [self._batch(messages)]
         except limits.Exceeded as error:
             reject = error.reject
-        if self._settings.format == "json":
+        if self._settings.format == "json" and not self._settings.records:
             try:  # A struct has fields that the message may lack, and those must not count against it.
                 return [self._batch(messages._replace(parsed=[parse_plainly(messages.values[0])]))]
             except limits.Exceeded as error:
@@ -127,19 +143,25 @@ class Decoder:
             counts[:] = [len(item) if type(item) is Many else 1 for item in records]
         if counts.max() > limits.MESSAGE_RECORDS:
             raise limits.Exceeded(limits.TOO_MANY_RECORDS)
+        if several:
+            records = list(flattened(records))
+        message_of_row = np.repeat(np.arange(len(counts)), counts)
+        offsets = messages.offsets[message_of_row]
+        keys = messages.keys.take(message_of_row)
+        timestamps = messages.timestamps[message_of_row]
+        if self._points:
+            rejects = _rejects(records, np.arange(len(records)))
+            batch = self._points(records).batch(self._settings, offsets, keys, timestamps, self._label, max_cells)
+            batch.rejects.update(rejects)
+            return batch
         builder = Builder(self._settings, int(counts.sum()), self._label, max_cells)
         if self._settings.format == "float32":
             _add_floats(builder, records, counts)
             rejects = _rejects(records, np.cumsum(counts) - 1)
         else:
-            if several:
-                records = list(flattened(records))
             builder.add_records(records)
             rejects = _rejects(records, builder.rows)
-        message_of_row = np.repeat(np.arange(len(counts)), counts)
-        batch = builder.finish(
-            messages.offsets[message_of_row], messages.keys.take(message_of_row), messages.timestamps[message_of_row]
-        )
+        batch = builder.finish(offsets, keys, timestamps)
         batch.rejects.update(rejects)
         return batch
 

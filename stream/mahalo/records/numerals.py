@@ -9,8 +9,9 @@ from mahalo.errors import UserError
 _SAMPLE_CELLS = 1000  # Of each column and frame, which is plenty for a vote.
 _SPACES = " '\u2019\u00a0\u202f"
 _BEFORE = "^ *[-+(\u2212]?"
-_AFTER = " *%?[-)]? *$"
+_AFTER = r"( *%?[-)]?| [^\d\s.,].{0,9}) *$"  # A percent sign, an accountant's minus or a unit.
 _GROUPING = {".": f"[,{_SPACES}]", ",": f"[.{_SPACES}]"}
+_BETWEEN_DIGITS = {mark: rf"(\d?){group}(\d)" for mark, group in _GROUPING.items()}
 NUMBER = {
     mark: rf"{_BEFORE}([1-9]\d{{0,2}}({group}\d{{3}})+|\d+)([{mark}]\d+)?([eE][-+]?\d+)?{_AFTER}"
     for mark, group in _GROUPING.items()
@@ -66,7 +67,7 @@ class Numerals:
         if grouped.any():
             rows = grouped.arg_true()
             rows = rows.filter(column.gather(rows).str.contains(NUMBER[mark]))
-            column = column.clone().scatter(rows, column.gather(rows).str.replace_all(_GROUPING[mark], ""))
+            column = column.clone().scatter(rows, column.gather(rows).str.replace_all(_BETWEEN_DIGITS[mark], "$1$2"))
         is_array = column.str.starts_with("[")  # Its commas separate elements.
         return column.str.replace(",", ".", literal=True).zip_with(~is_array, column)
 

@@ -25,7 +25,12 @@ _PAUSE_SECONDS = 0.002  # A pipe that is quiet for this long has no more for now
 _GATHER_SECONDS = 0.05  # The longest that a record waits for others to join its block.
 _GZIP_MAGIC = b"\x1f\x8b"
 _SNIFFED_CHARACTERS = 64
-NOT_TEXT = 'it is not {} text; save it as UTF-8, or set input.encoding (often "cp1252" or "utf-16")'
+
+
+class NotText(UserError):
+    def __init__(self, encoding: str) -> None:
+        advice = 'save it as UTF-8, or set input.encoding (often "cp1252" or "utf-16"), as `mahalo init` does'
+        super().__init__(f"it is not {encoding} text; {advice}")
 
 
 @contextmanager
@@ -60,10 +65,10 @@ def blocks(stream: ByteStream, encoding: str) -> Iterator[bytes]:
     newlines = io.IncrementalNewlineDecoder(None, translate=True)
     rest = b""
     try:
-        for index, text in enumerate(codecs.iterdecode(_chunks(stream), encoding, "surrogateescape")):
+        for index, text in enumerate(codecs.iterdecode(chunks(stream), encoding, "surrogateescape")):
             if index == 0:
                 if _looks_like_utf16(text):
-                    raise UserError(NOT_TEXT.format(encoding))
+                    raise NotText(encoding)
                 text = text.removeprefix("\ufeff")
             text = newlines.decode(text)
             data = rest + text.encode(errors="surrogateescape")
@@ -72,7 +77,7 @@ def blocks(stream: ByteStream, encoding: str) -> Iterator[bytes]:
             if end:
                 yield data[:end]
     except UnicodeError:
-        raise UserError(NOT_TEXT.format(encoding)) from None
+        raise NotText(encoding) from None
     if rest:
         yield rest + b"\n"
 
@@ -83,7 +88,7 @@ def _looks_like_utf16(text: str) -> bool:
     return start.count("\0") > len(start) / 4
 
 
-def _chunks(stream: ByteStream) -> Iterator[bytes]:
+def chunks(stream: ByteStream) -> Iterator[bytes]:
     live = os.name == "posix" and not stream.seekable()
     while chunk := _read_until_pause(stream) if live else stream.read(_BLOCK_BYTES):
         yield chunk

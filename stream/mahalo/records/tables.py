@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from mahalo.config.input import InputSettings, matches
+from mahalo.config.input import InputSettings, listed, matches
 from mahalo.errors import UserError
 from mahalo.records import limits
 from mahalo.records.builder import Builder
 from mahalo.records.cells import HUGE
-from mahalo.records.fields import InputField
+from mahalo.records.fields import InputField, required_fields
 from mahalo.records.json_parser import parse_plainly
 from mahalo.records.times import MICROSECONDS
 
@@ -46,10 +46,12 @@ def require_columns(schema: Mapping[str, Any], settings: InputSettings, label: s
     """Fail, naming the nearest column, if the settings name one that is not there."""
     names = list(_names(schema))
     arrays = tuple(f"{name}." for name, kind in schema.items() if kind.is_nested() or kind == pl.Object)
-    wanted = [settings.key, settings.time, settings.mode, settings.vector, label]
-    missing = [name for name in wanted if name and name not in names and not name.startswith(arrays)]
-    if settings.features and not arrays and not any(matches(name, settings.features) for name in names):
-        missing += settings.features
+    wanted = [*required_fields(settings, label), *listed(settings.vector), *listed(settings.metric)]
+    wanted += [each.field for each in settings.aggregates if each.field]
+    missing = [name for name in wanted if name not in names and not name.startswith(arrays)]
+    values = settings.values if settings.interval else settings.features
+    if values and not arrays and not any(matches(name, values) for name in names):
+        missing += values
     if missing:
         nearest = get_close_matches(missing[0], names, 1)
         hint = (
@@ -57,7 +59,9 @@ def require_columns(schema: Mapping[str, Any], settings: InputSettings, label: s
         )
         raise UserError(f"there is no column {missing[0]!r}; {hint}")
     if not arrays and not settings.vector:
-        for pattern in [*(settings.features or []), *settings.ignore, *settings.counters]:
+        # Assembly makes features of its own, and the other settings may name those.
+        others = settings.tags if settings.interval else [*settings.ignore, *settings.counters]
+        for pattern in [*(values or []), *others, *settings.labels]:
             if pattern not in schema and not any(matches(name, [pattern]) for name in names):
                 _warn_of_absent(pattern)
 
@@ -80,6 +84,9 @@ def add_frame(builder: Builder, frame: pl.DataFrame, prefix: str = "") -> None:
     for field, column in zip(fields, frame, strict=True):
         if field.needed and (field.has_role or field.name != INDEX):
             _add_column(builder, field, column.alias(""))  # Polars takes names such as `*` for patterns.
+        elif field.feature and len(column) and not column.dtype.is_numeric():  # An index may hold the times.
+            example = column.cast(pl.String).drop_nulls().tail(1)
+            builder.words.update((INDEX, word) for word in example if not word.strip().isdecimal())
 
 
 def _add_column(builder: Builder, field: InputField, column: pl.Series) -> None:
@@ -93,7 +100,9 @@ def _add_column(builder: Builder, field: InputField, column: pl.Series) -> None:
     if isinstance(kind, pl.Struct):
         add_frame(builder, column.struct.unnest(), f"{field.name}.")
     elif isinstance(kind, pl.Datetime | pl.Date):
-        if field.has_role:
+        if field.has_role and not builder.is_whole_time(field):
+            builder.add_cells(field, rows, column.cast(pl.String).str.strip_suffix(".000000").to_list())
+        elif field.has_role:
             builder.add_cells(field, rows, (column.dt.epoch("us").to_numpy() / MICROSECONDS).tolist())
         elif field.feature:
             builder.words[field.feature] = str(column.cast(pl.String).max())

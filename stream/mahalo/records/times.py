@@ -5,12 +5,13 @@ import re
 from collections.abc import Iterable
 from datetime import UTC, date, datetime
 from functools import lru_cache
+from string import ascii_letters
 from typing import Any
 
 import numpy as np
 
 from mahalo.arrays import Floats
-from mahalo.config.input import InputSettings
+from mahalo.config.input import InputSettings, listed
 from mahalo.records import limits
 from mahalo.records.batch import Names
 from mahalo.records.cells import number, packed, text
@@ -83,12 +84,13 @@ def day_comes_first(cells: Iterable[Any]) -> bool | None:
 
 def why_unreadable(settings: InputSettings, cell: Any) -> str:
     """Why the cell is no time."""
+    field = " and ".join(listed(settings.time))
     if not text(cell):
-        return f"the record has no {settings.time}"
+        return f"the record has no {field}"
     quoted = repr(text(cell)[: limits.QUOTED_LENGTH])
     if is_ambiguous(cell, settings.day_first):
-        return f"{settings.time} {quoted} may start with the day or the month; set input.day_first"
-    return f"{settings.time} {quoted} is not a time; write it like 2026-01-31T12:00:00Z or as Unix time"
+        return f"{field} {quoted} may start with the day or the month; set input.day_first"
+    return f"{field} {quoted} is not a time; write it like 2026-01-31T12:00:00Z or as Unix time"
 
 
 def is_ambiguous(cell: Any, day_first: bool | None) -> bool:
@@ -107,7 +109,7 @@ def _read(cell: Any, day_first: bool | None) -> float:
         pass
     if len(cell) > _MAX_LENGTH:
         return math.nan
-    unix_time = number(cell.replace(",", "."))
+    unix_time = number(cell.replace(",", ".")) if cell[-1:] not in ascii_letters else math.nan
     if not math.isnan(unix_time):
         return unix_time
     if parts := DAY_AND_MONTH.match(cell):

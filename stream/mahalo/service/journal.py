@@ -101,9 +101,9 @@ class Journal:
             self._replay_edits(messages[0].offset)
             end = index_of(messages, self._edits_to_replay[0].offset) if self._edits_to_replay else len(messages)
             for batch, timestamps in decode(self._decoder, messages[:end]):
-                outcome = self.pipeline.process(batch, timestamps)
-                self._note_changes(outcome)
-                yield outcome
+                for outcome in self.pipeline.feed(batch, timestamps):
+                    self._note_changes(outcome)
+                    yield outcome
             self.offset = messages[end - 1].offset + 1
             messages = messages[end:]
 

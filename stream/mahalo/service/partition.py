@@ -128,10 +128,11 @@ class Partition:
         silences = list(self.pipeline.silence.silent.values())
         return PartitionReport(
             census=self.pipeline.models.census(),
-            incidents=self.pipeline.tracker.open(NAMED_INCIDENTS) + silences,
+            incidents=self.pipeline.alert_labels.attach(self.pipeline.tracker.open(NAMED_INCIDENTS) + silences),
             silent=len(silences),
             lag=self.lag.messages,
             snapshot_time=self.committer.stored_until(),
+            samples=self.pipeline.assembler.tally.copy(),
         )
 
     def close(self) -> None:
@@ -142,8 +143,9 @@ class Partition:
         """Attach what must not see a replay: the receivers, the silence detector and the other sinks."""
         pipeline = self.pipeline
         notifier = self._shared.notifier
+        pipeline.assembler.tally.clear()
         pipeline.silence.restore(recovered.outbox.get(SILENCE, {}))
-        incidents = [*pipeline.tracker.open(), *pipeline.silence.silent.values()]
+        incidents = pipeline.alert_labels.attach([*pipeline.tracker.open(), *pipeline.silence.silent.values()])
         backlog = recovered.new and self.journal.offset < self._shared.control.ends_at_start.get(self._number, 0)
         notifier.restore(self.source, recovered.outbox, incidents, backlog)
         pipeline.silence.live = not notifier.in_backlog(self.source)

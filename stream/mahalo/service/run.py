@@ -15,6 +15,7 @@ from mahalo.kafka.publisher import publisher
 from mahalo.notify.notifier import Notifier
 from mahalo.observe.monitor import Monitor
 from mahalo.pipeline import Sink
+from mahalo.service.input_watch import InputWatch
 from mahalo.service.member import Member
 from mahalo.service.partition import Shared
 from mahalo.service.watchdog import Watchdog
@@ -64,6 +65,7 @@ def run(
         member = stack.enter_context(closing(Member(shared, monitor, watchdog)))
         monitor.unready = member.unready
         monitor.deliveries = notifier.deliveries
+        stack.enter_context(closing(InputWatch(config, monitor)))
         log.info("reading %s in group %s", topic, group)
         with client.explained(f"read topic {topic} in group {group}"):
             while not (stop and stop.is_set()):

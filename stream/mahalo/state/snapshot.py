@@ -6,6 +6,7 @@ from typing import Any, Self, TypeVar
 
 import msgspec
 
+from mahalo.assembly.assembler import StoredAssembly
 from mahalo.config import Config
 from mahalo.errors import UserError
 from mahalo.model.baseline import KeyState
@@ -38,6 +39,8 @@ class Key(msgspec.Struct):
     """The key's records before this offset are in the snapshot."""
     serial: int = 0
     """So are the edits with a lower serial number."""
+    labels: str = ""
+    """Those for its alerts, as JSON."""
 
     @property
     def size(self) -> int:
@@ -72,6 +75,8 @@ class Base(msgspec.Struct):
     serial: int = 0
     charges: list[Charge] | None = None
     """None in format 1, whose keys are charged by their models."""
+    assembly: StoredAssembly | None = None
+    """The open intervals. A replay from here closes them with the same messages as before."""
 
     @classmethod
     def of(cls, config: Config, **fields: Any) -> Self:

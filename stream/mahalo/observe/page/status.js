@@ -56,14 +56,17 @@ function showState(kind, text) {
 
 function show(status) {
   const { name, open, worst, recent, unhealthy, unready } = status;
+  const problems = Object.values(status.problems);
   const latest = status.last_record;
   document.title = `${open ? `(${open}) ` : ""}Mahalo: ${name}`;
   if (unhealthy) showState("critical", `Unhealthy: ${unhealthy}`);
   else if (unready) showState("warning", `Not ready: ${unready}`);
   else if (latest === null) showState("warning", "Waiting for records");
   else if (status.now - latest > 60) showState("warning", `No records since ${clock(latest)}`);
+  else if (problems.length) showState("warning", "The input has a problem");
   else showState("recovered", "Watching");
   fill(part("name"), name);
+  fill(part("problems"), problems.map((text) => html("p", { class: "card bad", role: "alert" }, text)));
   fill(part("tiles"), tiles(status));
   fill(part("chart"), chart(status, part("chart").clientWidth));
   fill(part("top"), leaders(status));

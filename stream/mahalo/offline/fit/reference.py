@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from mahalo.assembly.assembler import for_vectors
 from mahalo.config import Config
 from mahalo.errors import UserError
 from mahalo.model.baseline import KeyState
@@ -22,7 +23,7 @@ class Fitted(NamedTuple):
 
 def fit_reference(config: Config, history: Iterable[Chunk]) -> Fitted:
     config = varied(config, "model", reference=None, frozen=False)  # It may name the very file being made.
-    has_counters = bool(config.input.counters)
+    has_counters = bool(for_vectors(config).input.counters)
     replay = Replay(config)
     pool = Pool()
     records = 0

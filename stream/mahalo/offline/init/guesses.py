@@ -1,18 +1,23 @@
 """What a sample of records suggests: its time, its key, and which fields are not measurements."""
 
 import re
-from collections import Counter
-from collections.abc import Callable
-from typing import Any, NamedTuple
+import shlex
+from collections import Counter, defaultdict
+from itertools import takewhile
 
 import numpy as np
 import polars as pl
 
-from mahalo.config.input import InputSettings
+from mahalo.config.input import InputSettings, listed
 from mahalo.errors import UserError
-from mahalo.offline.init.input_sample import KEY, TIME, BatchReader, InputSample
+from mahalo.offline.init.input_sample import KEY, TIME, InputSample
 from mahalo.records import times
 from mahalo.records.batch import NO_KEY
+from mahalo.records.cells import numbers
+from mahalo.records.tables import INDEX
+from mahalo.survey import names
+from mahalo.survey.cells import MESSAGE_KEY, BatchReader, Cells, is_date
+from mahalo.survey.layout import Choice
 
 _CANDIDATE_KEYS = 8  # Each one costs another reading of the sample.
 _NEARLY_ALL = 0.9  # Of the records; leaves room for a few damaged ones.
@@ -26,44 +31,95 @@ _MIN_RISES = 10  # Fewer steps upwards in a row happen by chance.
 _RISES_PER_RESET = 20  # A counter is seldom reset.
 _STEPS_PER_RISE = 20  # A field that moves more seldom than this is a setting or a version.
 _MAX_PATTERNS = 40  # A longer list is too long to read.
+_NO_READING_CODES = [-99, -99.9, -99.99, -200, -999, -999.25, -999.9, -9999, -9999.9, -99999, -32768, -32767]
+_NO_READING_CODES += [999, 999.9, 9999, 9999.9, 99999, 32767, 65535]
+_LEAST_READINGS = 10  # Distinct ones. A field with fewer is a code itself.
+_CODE_DISTANCE = 3  # Ranges above the highest values. Real spikes are common there, so it is further than below.
+_MOST_SWITCHES = 0.2  # Of records. A word that changes more often is a category, not a state.
+_PROMETHEUS_COUNTERS = ("_total", "_count", "_sum", "_bucket")
+_TIME_PARTS = ("year", "month", "day", "hour", "minute", "second")
+_CLOCK = re.compile(r"(1899-12-3[01] )?(\d\d?:\d\d(:\d\d([.,]\d+)?)?|\d\d?\.\d\d\.\d\d)( ?[AP]M)?", re.IGNORECASE)
+_HAS_CLOCK = re.compile(r"(?! 00:00:00$)[ T]\d\d?:\d\d")
 DAY = 86_400
 
 
-def _ends_in(words: str) -> Callable[[str], Any]:
-    """A test for names that end in one of the words, as `host`, `src.host` and `SourceHost` do."""
-    ending = re.compile(rf"(^|[\W_])({words})$", re.IGNORECASE)
-    return lambda name: ending.search(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name))
-
-
-_names_a_time = _ends_in("timestamp|datetime|time|date|ts|epoch|at|(time|ts|timestamp)_(s|ms|us|ns)")
-_names_a_key = _ends_in(
-    "(host|device|machine|sensor|node|instance|server|pod|unit|asset|station|service|tenant|key).?(name|id)?"
-)
-_names_an_id = _ends_in("id|uuid|index|idx|row|seq|sequence|serial|pid|port|unnamed: 0")
-_names_a_label = _ends_in("labels?|class|y|anomaly|anomalous|outlier|attack|fault|failure|fraud")
-
-
-class Choice(NamedTuple):
-    value: Any
-    reason: str
-
-
 def time_field(sample: InputSample) -> Choice | None:
-    dated = [name for name, word in sample.words.items() if name not in sample.features and _is_date(word)]
-    for name in filter(_names_a_time, sample.features):
-        values = sample.table[name].drop_nulls()
-        stamps = times.seconds(values.to_numpy())
-        elapsed = name.lower() in ("time", "timestamp", "ts") and values.is_sorted()
-        earliest, latest = _PLAUSIBLE_TIMES
-        if elapsed or ((stamps > earliest) & (stamps < latest)).mean() > _SHARE_PLAUSIBLE:
-            dated.append(name)
-    exact = ("timestamp", "@timestamp", "ts", "time", "datetime")
-    best = min(dated, key=lambda name: (name.lower() not in exact, not _names_a_time(name)), default=None)
-    return Choice(best, "It holds times.") if best else None
+    """Raises `UserError` if a column is plainly the time, and cannot be read."""
+    texts = {name: word for name, word in sample.words.items() if name not in sample.features}
+    dated = [name for name, word in texts.items() if is_date(word)]
+    clocks = [name for name, word in texts.items() if _CLOCK.fullmatch(word.strip())]
+    days = [name for name in dated if name not in clocks and not _HAS_CLOCK.search(texts[name])]
+    dated = [name for name in dated if name not in clocks]
+    if days and clocks and days == dated:
+        both = [min(days, key=_unlikeness_to_time), min(clocks, key=_unlikeness_to_time)]
+        return Choice(both, "A date and a clock.")
+    dated += [name for name in sample.features if _holds_unix_times(sample, name)]
+    if dated:
+        best = min(dated, key=_unlikeness_to_time)
+        return Choice(best, "The column without a name holds times." if best == INDEX else "It holds times.")
+    by_part = {name.lower(): name for name in sample.features}
+    parts = [by_part[part] for part in takewhile(by_part.__contains__, _TIME_PARTS)]
+    if len(parts) >= _TIME_PARTS.index("hour"):
+        return Choice(parts, "Together they are the time.")
+    for name in filter(names.surely_time, texts):
+        advice = "write it like 2026-01-31T12:00:00Z or as Unix time, or do without it: --ignore"
+        raise UserError(f"{name} {texts[name]!r} is not a time; {advice} {shlex.quote(name)}")
+    return None
 
 
-def _is_date(word: str) -> bool:
-    return times.is_ambiguous(word, None) or not np.isnan(times.seconds([word])[0])
+def _unlikeness_to_time(name: str) -> tuple[bool, bool, int]:
+    exact = ("timestamp", "@timestamp", "ts", "time", "_time", "datetime")
+    return name.lower() not in exact, not names.time(name), name.count(".")
+
+
+def _holds_unix_times(sample: InputSample, name: str) -> bool:
+    is_first_of_pair = name.endswith(".0") and names.holds_values(name) and f"{name[:-1]}1" in sample.features
+    if not (names.time(name) or names.maybe_time(name) or is_first_of_pair):
+        return False
+    values = sample.table[name].drop_nulls()
+    if is_first_of_pair and len(values) < _NEARLY_ALL * len(sample.table):
+        return False
+    stamps = times.seconds(values.to_numpy())
+    elapsed = name.lower() in ("time", "timestamp", "ts") and values.is_sorted()
+    earliest, latest = _PLAUSIBLE_TIMES
+    return bool(elapsed or ((stamps > earliest) & (stamps < latest)).mean() > _SHARE_PLAUSIBLE)
+
+
+def missing_codes(sample: InputSample, features: list[str]) -> Choice | None:
+    """Customary codes that stand far apart from all other values of a measurement."""
+    found = {}
+    for name in features:
+        distinct = sample.table[name].drop_nulls().unique().to_numpy()
+        is_code = np.isin(distinct, _NO_READING_CODES)
+        rest = distinct[~is_code]
+        if is_code.any() and len(rest) > _LEAST_READINGS:
+            low, high = np.quantile(rest, [0.01, 0.99])
+            for code in distinct[is_code].tolist():
+                is_impossible = code < 0 <= rest.min()
+                if is_impossible or not low - (high - low) < code < high + _CODE_DISTANCE * (high - low):
+                    found[int(code) if code.is_integer() else code] = name
+    if not found:
+        return None
+    return Choice(sorted(found), "Far from every real value, so taken to mean no reading.")
+
+
+def states(read: BatchReader, settings: InputSettings) -> Choice | None:
+    """The words of fields that switch between two, now and then."""
+    cells = Cells.of_fields(read, settings)
+    if cells is None:
+        return None
+    key = [name for name in listed(settings.key) if name in cells.texts] or [MESSAGE_KEY]
+    order = np.argsort(cells.groups(key), kind="stable")
+    found: dict[str, int] = {}
+    for name in cells.tags:
+        words = cells.words(name)
+        if len(words) != 2 or name == settings.mode or names.label(name) or not np.isnan(numbers(words)).all():
+            continue
+        switches = np.count_nonzero(np.diff(cells.texts[name].codes[order])) / len(cells)
+        if not cells.determines(key, name) and switches < _MOST_SWITCHES and not names.look_alike(words):
+            words.sort(key=lambda word: not names.resting(word))
+            found |= {word.lower(): number for number, word in enumerate(words)}
+    return Choice(found, "A field switches between these.") if found else None
 
 
 def key_field(read: BatchReader, settings: InputSettings, sample: InputSample, from_kafka: bool) -> Choice | None:
@@ -79,12 +135,12 @@ def key_field(read: BatchReader, settings: InputSettings, sample: InputSample, f
         if len(table) < _NEARLY_ALL * len(sample.table):
             continue
         count = table[KEY].n_unique()
-        named = bool(_names_a_key(name))
+        named = bool(names.key(name))
         # Records that share a time come from different streams, and a key tells them apart.
         separates = table[TIME].n_unique() < _NEARLY_ALL * len(table) < table.select(KEY, TIME).n_unique()
         if not _recur(table[KEY]) and not (named and separates):
             continue
-        if named or separates or (count > 1 and (_names_an_id(name) or _in_turn(table[KEY]))):
+        if named or separates or (count > 1 and (names.identifier(name) or _in_turn(table[KEY]))):
             merits[name] = (separates, named, count)
     if not merits:
         return None
@@ -96,12 +152,12 @@ def key_field(read: BatchReader, settings: InputSettings, sample: InputSample, f
 
 def _key_candidates(sample: InputSample) -> list[str]:
     """Fields of text, and whole numbers that are named like a key or an id. The likeliest come first."""
-    names = [name for name, word in sample.words.items() if not _is_date(word) and not _names_a_label(name)]
+    fields = [name for name, word in sample.words.items() if not is_date(word) and not names.label(name)]
     for name in sample.features:
-        if name not in names and (_names_a_key(name) or _names_an_id(name)) and _whole(sample, name):
-            names.append(name)
-    names.sort(key=lambda name: not _names_a_key(name))
-    return names[:_CANDIDATE_KEYS]
+        if name not in fields and (names.key(name) or names.identifier(name)) and _whole(sample, name):
+            fields.append(name)
+    fields.sort(key=lambda name: not names.key(name))
+    return fields[:_CANDIDATE_KEYS]
 
 
 def _recur(keys: pl.Series) -> bool:
@@ -112,7 +168,7 @@ def _recur(keys: pl.Series) -> bool:
 def _in_turn(keys: pl.Series) -> bool:
     """Whether each value comes round regularly, as a fleet's members do."""
     period = keys.n_unique()
-    on_time = (keys == keys.shift(period)).sum()
+    on_time = ((keys == keys.shift(period)) & (keys != keys.shift(1))).sum()  # A state stays, and does not come round.
     return bool(on_time > _SHARE_IN_TURN * (len(keys) - period))
 
 
@@ -138,13 +194,15 @@ def why_not(name: str, sample: InputSample) -> str | None:
     values = sample.table[name].drop_nulls()
     if name in sample.words and 2 * len(values) < len(sample.table):
         return "is mostly text"
-    if _names_a_label(name) and _whole(sample, name) and values.n_unique() <= _MAX_CLASSES:
+    if names.label(name) and _whole(sample, name) and values.n_unique() <= _MAX_CLASSES:
         return "looks like a label, which would give the answer away"
-    if _names_an_id(name) and _whole(sample, name):
+    if names.calendar(name) and _whole(sample, name):
+        return "is part of the calendar"
+    if names.identifier(name) and _whole(sample, name):
         return "looks like an id, whose size means nothing"
     if len(values) > _MIN_RISES and (values.diff().drop_nulls() == 1).all():
         return "numbers the rows"
-    if _names_a_time(name):
+    if names.time(name):
         gaps = np.abs(times.seconds(values.to_numpy()) - sample.table[TIME].to_numpy()[0])
         if (gaps < _SECONDS_NEARBY).all():
             return "is another time"
@@ -162,7 +220,37 @@ def counters(table: pl.DataFrame, features: list[str]) -> Choice | None:
     return Choice(found, "They only grow, so their rates are watched.") if found else None
 
 
+def assembled_counters(table: pl.DataFrame, features: list[str]) -> Choice | None:
+    """By metric, since one series of a counter may stand still throughout a sample. Names help with those that do."""
+    series_of = defaultdict(list)
+    for feature in features:
+        series_of[feature.partition("{")[0]].append(feature)
+    found = []
+    for metric, series in series_of.items():
+        rises = [_rises(table, name) for name in series]
+        if None in rises or (names.level(metric) and not metric.endswith("_total")):
+            continue
+        is_named = names.counter(metric) or (metric.endswith(_PROMETHEUS_COUNTERS) and any(rises))
+        if is_named or any(_is_counter(table, name) for name in series):
+            found.append(metric)
+    if any(metric.endswith("_total") for metric in found):
+        totals = [metric for metric in series_of if metric.endswith("_total")]
+        if all(
+            _rises(table, name) is not None and "." not in metric for metric in totals for name in series_of[metric]
+        ):
+            found = ["*_total", *(metric for metric in found if metric not in totals)]
+    return Choice(sorted(found), "They only grow, so their rates are watched.") if found else None
+
+
 def _is_counter(table: pl.DataFrame, name: str) -> bool:
+    rises = _rises(table, name) or 0
+    if name.endswith("_total"):  # Prometheus names its counters so.
+        return rises >= 1
+    return rises >= max(_MIN_RISES, table[name].count() / _STEPS_PER_RISE)
+
+
+def _rises(table: pl.DataFrame, name: str) -> int | None:
+    """How often it rose; None if it did what no counter does."""
     values = pl.DataFrame({"key": table[KEY], "x": table[name]}).drop_nulls()
     x = pl.col("x")
     step, before = values.select(step=x.diff().over("key"), before=x.shift().over("key")).drop_nulls()
@@ -170,12 +258,8 @@ def _is_counter(table: pl.DataFrame, name: str) -> bool:
     falls = step < 0
     # A counter falls only when it is reset: seldom, and most of the way to zero.
     if falls.sum() > rises / _RISES_PER_RESET or not (step.filter(falls) < -0.5 * before.filter(falls)).all():
-        return False
-    if not (before >= 0).all():
-        return False
-    if name.endswith("_total"):  # Prometheus names its counters so.
-        return rises >= 1
-    return rises >= max(_MIN_RISES, len(step) / _STEPS_PER_RISE)
+        return None
+    return rises if (before >= 0).all() else None
 
 
 def daily_share(table: pl.DataFrame, name: str, is_counter: bool) -> float:

@@ -1,6 +1,5 @@
 """The first records of the input, as one table."""
 
-from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -9,9 +8,7 @@ import polars as pl
 from mahalo.config.input import InputSettings
 from mahalo.errors import UserError
 from mahalo.records.batch import Batch
-
-BatchReader = Callable[[InputSettings], Iterable[Batch]]
-"""Reads the same records from their start, under the given settings."""
+from mahalo.survey.cells import BatchReader
 
 SAMPLE_CELLS = 3_000_000  # About 24 MB, and the sample is read once for each candidate key.
 _LEAST_WIDTH = 16  # A narrow record still takes time to read, so it counts as this many cells.

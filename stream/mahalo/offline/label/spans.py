@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from mahalo.arrays import Ints
+from mahalo.assembly.assembler import assembled
 from mahalo.config import Config
 from mahalo.incidents.incident import incident_id
 from mahalo.incidents.signature import SAMPLED, Sketch, departures
@@ -63,11 +64,13 @@ def spans(config: Config, path: Path, column: str, baseline: Path | None = None)
     """Stream `baseline`, then the file. Baselines learn only from records that are not labelled."""
     pipeline = Pipeline(config, path.name)
     if baseline:
-        for batch in files.read(baseline, config.input):
+        for batch in assembled(config, files.read(baseline, config.input)):
             is_label = [name.lower() == column.lower() for name in batch.features]
             pipeline.process(replace(batch, values=np.where(is_label, np.nan, batch.values)))
     ongoing: dict[str, Span] = {}
-    for batch, (labels, codes) in files.read_labelled(path, config.input, column):
+    for batch in assembled(config, files.read_labelled(path, config.input, column)):
+        assert batch.labels
+        labels, codes = batch.labels
         texts = [_text(label, column) for label in labels]
         is_normal = np.array([not text for text in texts], bool)
         result = pipeline.process(batch, learn=is_normal[codes]).result
