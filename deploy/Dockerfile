@@ -9,7 +9,7 @@ FROM base AS arm64
 ENV NUMBA_CPU_NAME=generic
 
 FROM ${TARGETARCH}
-RUN --mount=target=/source pip install --no-cache-dir '/source[avro]' \
+RUN --mount=target=/source pip install --no-cache-dir '/source[avro,msk]' \
     && useradd --uid 10001 --create-home mahalo \
     && install -d -o mahalo "$NUMBA_CACHE_DIR"
 USER 10001

@@ -143,3 +143,16 @@ tests:
         exp_alerts:
           - exp_labels: {detector: bad, receiver: slack, severity: critical}
             exp_annotations: {summary: bad gave up on notifications to slack.}
+
+  - name: one member's word is enough for a conflict
+    interval: 1m
+    input_series:
+      - {series: 'mahalo_settings_conflict{detector="bad",instance="a"}', values: 1x2}
+      - {series: 'mahalo_settings_conflict{detector="bad",instance="b"}', values: 0x2}
+      - {series: 'mahalo_settings_conflict{detector="good"}', values: 0x2}
+    alert_rule_test:
+      - alertname: MahaloSettingsConflict
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {detector: bad, severity: critical}
+            exp_annotations: {summary: The members of bad run with different settings.}

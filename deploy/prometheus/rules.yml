@@ -32,6 +32,12 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} of {{ $labels.detector }} fails /readyz."
 
+      - alert: MahaloSettingsConflict
+        expr: max by (detector) (mahalo_settings_conflict) == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "The members of {{ $labels.detector }} run with different settings."
+
       - alert: MahaloNotScoring
         expr: sum by (detector) (rate(mahalo_records_total{status="ok"}[10m])) == 0
         for: 5m

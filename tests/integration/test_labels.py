@@ -1,6 +1,8 @@
 from contextlib import closing
 
 from mahalo.incidents.similar import Weights
+from mahalo.kafka import topics
+from mahalo.kafka.cluster import Cluster
 from mahalo.kafka.labels import LabelTopic
 from tests.metric.plant import DISK, table
 from tests.servers import wait_until
@@ -48,6 +50,8 @@ def test_every_member_follows_changes(deploy, tmp_path):
         def everywhere(condition):
             wait_until(lambda: condition(one.library.index) and condition(other.library.index), "both to follow")
 
+        for topic in topics.own(deployment.config, 1):
+            topics.prepare(Cluster(deployment.config.kafka), deployment.config, topic)
         one.follow()
         other.follow()
         history = tmp_path / "history.csv"

@@ -58,7 +58,7 @@ def test_commands_reach_the_owner_survive_a_kill_and_name_who_does_not_answer(de
     assert baselines["h1"].records <= 10
 
 
-def test_unusable_state_is_refused_until_relearn_and_only_that_is_discarded(deploy):
+def test_unusable_state_is_refused_until_relearn_and_then_learned_from_the_topic(deploy):
     detector = deploy()
     run_over(detector, host_records(300), 1800)
     detector.kafka.produce(store.topic(detector.config), [{"key": b"key/h1#0", "value": b"MHLO\x01\0\0\0\0\0junk"}])
@@ -69,17 +69,21 @@ def test_unusable_state_is_refused_until_relearn_and_only_that_is_discarded(depl
 
     detector.settings |= {"alarm.false_alarm_rate": 0.01, "model.half_life": 900}
     run_over(detector, host_records(5, start=300), 1830, relearn=True)
-    assert statuses(detector, 1800) == {f"h{n}": "warming" if n == 1 else "ok" for n in range(6)}
+    assert statuses(detector, 1800) == {f"h{n}": "ok" for n in range(6)}
 
     detector.settings["model.preset"] = "classic"
+    checked = detector.command("check")
+    assert checked.exit_code == 1
+    assert "preset was 'auto', is 'classic'" in checked.output
     with pytest.raises(UserError, match="preset was 'auto', is 'classic'"), detector.running() as ended:
         ended.exception(120)
     detector.produce(host_records(5, hosts=2, start=305))
     member = detector.start("--relearn")
     detector.settle(1840)
     member.stop()
-    assert statuses(detector, 1830) == {"h0": "warming", "h1": "warming"}
-    assert sorted(key.name for _, _, keys in store.stored(detector.config) for key in keys) == ["h0", "h1"]
+    assert statuses(detector, 1830) == {"h0": "ok", "h1": "ok"}
+    assert len(detector.results()) == 1840
+    assert "6 stored keys carry on" in detector.command("check").output
 
 
 def test_lost_moved_and_recreated_offsets_are_reported_and_keep_the_baselines(deploy, caplog):

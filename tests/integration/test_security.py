@@ -1,5 +1,8 @@
 """TLS, SASL and permissions, and what is said when a connection cannot be made."""
 
+import os
+import time
+
 import pytest
 from kafka.admin import ACL, ACLOperation, ACLPermissionType, ACLResourcePatternType, ResourcePattern, ResourceType
 
@@ -7,6 +10,7 @@ from mahalo.kafka import connection
 from tests.servers import free_port, wait_until
 from tests.servers.kafka import PASSWORD, USER, Kafka
 from tests.servers.service import host_records
+from tests.servers.tokens import token_server
 
 
 def sasl(broker, mechanism="PLAIN", password=PASSWORD):
@@ -30,6 +34,44 @@ def test_each_way_to_log_in(deploy, broker, way):
     checked = detector.command("check")
     assert checked.exit_code == 0, checked.output
     assert "6 keys" in checked.output
+
+
+def oauth(broker, server, secret="s3 cret/+"):
+    login = {"token_url": server.url, "token_scope": "kafka"}
+    return sasl(broker, "OAUTHBEARER", secret) | {f"kafka.{name}": value for name, value in login.items()}
+
+
+def test_oauth_tokens_are_shared_and_renewed_before_they_expire(deploy, broker):
+    with token_server(USER, "s3 cret/+", life=4) as server:
+        detector = deploy(oauth(broker, server), Kafka(broker.address))
+        began = time.monotonic()
+        with detector.running():
+            wait_until(lambda: len(server.forms) > 3)  # By now the first token has expired.
+            detector.produce(host_records(3))
+            detector.settle(18)
+        assert len(server.forms) <= (time.monotonic() - began) / 2 + 1
+        assert server.forms[0] == {"grant_type": "client_credentials", "scope": "kafka"}
+
+        refused = deploy(oauth(broker, server, "wrong-secret"), Kafka(broker.address)).command("check")
+    assert "cannot get a token from kafka.token_url: HTTP 401, invalid_client" in refused.output
+    assert "wrong-secret" not in refused.output
+
+
+def test_msk_iam_names_what_it_lacks_and_reaches_the_handshake(deploy, broker, monkeypatch, tmp_path):
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        monkeypatch.delenv(name)
+    for name in "AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "BOTO_CONFIG":
+        monkeypatch.setenv(name, str(tmp_path / "none"))
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")  # So that nothing is asked but the test's broker.
+    monkeypatch.setitem(connection._SHARED, "bootstrap_timeout_ms", 2000)
+    login = {"sasl_mechanism": "AWS_MSK_IAM", "ca_file": str(broker.cert)}
+    detector = deploy(settings(broker.sasl_address, "SASL_SSL", login), Kafka(broker.address))
+    assert "set AWS_DEFAULT_REGION" in detector.command("check").output
+    monkeypatch.setenv("AWS_DEFAULT_REGION", "eu-west-1")
+    assert "no AWS credentials" in detector.command("check").output
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "made-up")
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "made-up")
+    assert "UnsupportedSaslMechanism" in detector.command("check").output  # Only Amazon's brokers know it.
 
 
 @pytest.mark.parametrize(
@@ -77,7 +119,7 @@ def test_the_documented_permissions_suffice_and_a_missing_one_is_named(deploy, b
     report = detector.command("check").output
     for part in (
         f"Read on topic {detector.topic}",
-        "-state does not exist and cannot be created",
+        f"cannot create topic {detector.group}-state",
         "use group",
         "transactional",
     ):
@@ -90,8 +132,21 @@ def test_the_documented_permissions_suffice_and_a_missing_one_is_named(deploy, b
     allow(USER, ResourceType.TOPIC, detector.group, "CREATE", "READ", "WRITE")
     allow(USER, ResourceType.GROUP, detector.group, "READ")
     allow(USER, ResourceType.TRANSACTIONAL_ID, detector.group, "WRITE")
+    unseen = [f"cannot see whether topic {detector.group}-{name} is compacted" for name in ("state", "labels")]
+    wait_until(lambda: all(map(detector.command("check").output.__contains__, unseen)))
+    refused = detector.start()
+    assert refused.process.wait(120) == 2
+    assert unseen[0] in refused.log
+    detector.settings["kafka.assume_compacted"] = True
+    with detector.running():
+        detector.settle(18)
+
+    detector.settings["kafka.assume_compacted"] = False
+    detector.produce(host_records(3, start=3))
+    for name in "state", "labels":
+        allow(USER, ResourceType.TOPIC, f"{detector.group}-{name}", "DESCRIBE_CONFIGS")
     wait_until(lambda: detector.command("check").exit_code == 0)
     member = detector.start()
-    detector.settle(18)
+    detector.settle(36)
     member.stop()
     assert PASSWORD not in member.log

@@ -95,3 +95,11 @@ def test_a_storm_shows_the_worst_and_counts_the_rest(page):
         page.get(url)
         shown(page, "#open", "And 1,100 less urgent ones.")
         assert texts(page, "#open h3")[:2] == ["host-1199", "host-1198"]
+
+
+def test_a_conflict_of_settings_is_shown(page):
+    watched = monitor()
+    watched.conflict = lambda: "another member of the group differs in input.ignore"
+    with serve(watched) as url:
+        page.get(url)
+        shown(page, "#state", "differs in input.ignore")

@@ -1,4 +1,4 @@
-"""A single-node Apache Kafka, from its own jars. `python -m tests.servers.kafka [PORT]` runs one in the foreground."""
+"""Apache Kafka, from its own jars. `python -m tests.servers.kafka [PORT]` runs one node in the foreground."""
 
 import os
 import shutil
@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 import uuid
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
 
@@ -26,9 +26,9 @@ POM = f"""<project><modelVersion>4.0.0</modelVersion>
 JAVA = ["java", "-Xmx768m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Xshare:auto"]
 PROPERTIES = """
 process.roles=broker,controller
-node.id=1
+node.id={node}
 log.dirs={folder}/data
-controller.quorum.bootstrap.servers=127.0.0.1:{controller}
+controller.quorum.voters={voters}
 controller.listener.names=CONTROLLER
 inter.broker.listener.name=PLAINTEXT
 listeners={listeners}
@@ -39,10 +39,13 @@ ssl.keystore.location={folder}/identity.pem
 ssl.truststore.type=PEM
 ssl.truststore.location={folder}/cert.pem
 listener.name.ssl.ssl.client.auth=required
-sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256,SCRAM-SHA-512
+sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256,SCRAM-SHA-512,OAUTHBEARER
 listener.name.sasl_ssl.plain.sasl.jaas.config={login}.plain.PlainLoginModule required user_{user}="{password}";
 listener.name.sasl_ssl.scram-sha-256.sasl.jaas.config={login}.scram.ScramLoginModule required;
 listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config={login}.scram.ScramLoginModule required;
+listener.name.sasl_ssl.oauthbearer.sasl.jaas.config={login}.oauthbearer.OAuthBearerLoginModule required \\
+    unsecuredLoginStringClaim_sub="broker";
+listener.name.sasl_ssl.oauthbearer.connections.max.reauth.ms=3600000
 authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer
 super.users=User:ANONYMOUS
 allow.everyone.if.no.acl.found=true
@@ -60,6 +63,17 @@ broker.heartbeat.interval.ms=200
 log.cleaner.backoff.ms=500
 log.cleaner.dedupe.buffer.size=16777216
 """
+THREE_NODES = """
+offsets.topic.num.partitions=3
+offsets.topic.replication.factor=3
+transaction.state.log.num.partitions=6
+transaction.state.log.replication.factor=3
+transaction.state.log.min.isr=2
+broker.session.timeout.ms=9000
+broker.heartbeat.interval.ms=2000
+leader.imbalance.check.interval.seconds=5
+"""
+"""A node is given up after Kafka's default time. One that is back soon leads again, so each fault meets a leader."""
 
 
 def jars():
@@ -82,9 +96,10 @@ def jars():
 class Broker:
     """Listens in plain text at `address`, with client certificates at `tls_address`, with SASL at `sasl_address`."""
 
-    def __init__(self, folder, port=None):
-        self.folder, self.port = folder, port or free_port()
-        ports = {"PLAINTEXT": self.port, "SSL": free_port(), "SASL_SSL": free_port(), "CONTROLLER": free_port()}
+    def __init__(self, folder, port=None, node=0, controllers=None):
+        """`controllers` has a port for each node of the cluster."""
+        self.folder, self.port, controllers = folder, port or free_port(), controllers or [free_port()]
+        ports = {"PLAINTEXT": self.port, "SSL": free_port(), "SASL_SSL": free_port(), "CONTROLLER": controllers[node]}
         self.address, self.tls_address, self.sasl_address, _ = (f"127.0.0.1:{port}" for port in ports.values())
         self.java = [*JAVA, "-cp", jars()]
         self.cert, self.key = self._certify()
@@ -92,15 +107,17 @@ class Broker:
         self.properties.write_text(
             PROPERTIES.format(
                 folder=folder,
-                controller=ports["CONTROLLER"],
+                node=node,
+                voters=",".join(f"{number}@127.0.0.1:{port}" for number, port in enumerate(controllers)),
                 listeners=",".join(f"{name}://127.0.0.1:{port}" for name, port in ports.items()),
                 login="org.apache.kafka.common.security",
                 user=USER,
                 password=PASSWORD,
             )
+            + (THREE_NODES if len(controllers) > 1 else "")
         )
         users = [f"--add-scram=SCRAM-SHA-{bits}=[name={USER},password={PASSWORD}]" for bits in (256, 512)]
-        storage = ["kafka.tools.StorageTool", "format", "--standalone", "-t", "bWFoYWxvLXRlc3Qta2Fmaw", *users]
+        storage = ["kafka.tools.StorageTool", "format", "-t", "bWFoYWxvLXRlc3Qta2Fmaw", *users]
         subprocess.run([*self.java, *storage, "-c", self.properties], check=True, capture_output=True)
 
     def _certify(self):
@@ -113,10 +130,16 @@ class Broker:
         (self.folder / "identity.pem").write_text(key.read_text() + cert.read_text())
         return cert, key
 
-    def start(self):
-        log = self.folder / "kafka.log"
-        with log.open("a") as output:
+    def launch(self):
+        with (self.folder / "kafka.log").open("a") as output:
             self.process = subprocess.Popen([*self.java, "kafka.Kafka", self.properties], stdout=output, stderr=output)
+
+    def start(self):
+        self.launch()
+        self.wait()
+
+    def wait(self):
+        log = self.folder / "kafka.log"
         wait_until(lambda: listening(self.port) or self.process.poll() is not None, "Kafka to listen")
         assert self.process.poll() is None, log.read_text()
         KafkaAdminClient(
@@ -145,17 +168,24 @@ class Kafka:
     def admin(self):
         yield _admin(self.address)
 
-    def topic(self, partitions=1, configs=None):
-        """Create a topic with a fresh name."""
-        name = f"test-{uuid.uuid4().hex[:12]}"
+    def afresh(self):
+        """Forget the admin client's idea of which brokers there are."""
+        _admin.cache_clear()
+        return self
+
+    def topic(self, partitions=1, configs=None, replicas=1, name=None):
+        """Create a topic with a fresh name, unless one is given."""
+        name = name or f"test-{uuid.uuid4().hex[:12]}"
         with self.admin() as admin:
-            admin.create_topics({name: {"num_partitions": partitions, "configs": configs or {}}})
+            wanted = {"num_partitions": partitions, "replication_factor": replicas, "configs": configs or {}}
+            admin.create_topics({name: wanted})
             admin.wait_for_topics([name], timeout_ms=60_000)
         return name
 
     def produce(self, topic, messages, **settings):
         """Send each message: the value's bytes, or a dict of `KafkaProducer.send` arguments."""
-        with KafkaProducer(bootstrap_servers=self.address, linger_ms=20, batch_size=1 << 18, **settings) as producer:
+        settings = {"linger_ms": 20, "batch_size": 1 << 18} | settings
+        with KafkaProducer(bootstrap_servers=self.address, **settings) as producer:
             sent = [producer.send(topic, **(m if isinstance(m, dict) else {"value": m})) for m in messages]
         assert all(future.succeeded() for future in sent)
 
@@ -182,6 +212,20 @@ def broker(tmp_path_factory):
         yield broker
     finally:
         broker.kill()
+
+
+@pytest.fixture
+def three_brokers(tmp_path_factory):
+    """Each is a controller too."""
+    controllers = [free_port() for _ in range(3)]
+    brokers = [Broker(tmp_path_factory.mktemp("kafka"), node=node, controllers=controllers) for node in range(3)]
+    with ExitStack() as stack:
+        for broker in brokers:
+            broker.launch()
+            stack.callback(broker.kill)
+        for broker in brokers:
+            broker.wait()
+        yield brokers
 
 
 @pytest.fixture(scope="session")

@@ -91,9 +91,9 @@ class Process:
 class Deployment:
     """One detector's topics, settings and processes. Settings are named like "state.max_keys"."""
 
-    def __init__(self, kafka, folder, partitions=1, topic_configs=None, **settings):
+    def __init__(self, kafka, folder, partitions=1, topic_configs=None, replicas=1, **settings):
         self.kafka, self._folder, self.processes = kafka, folder, []
-        self.topic = kafka.topic(partitions, topic_configs)
+        self.topic = kafka.topic(partitions, topic_configs, replicas)
         self.group, self.results_topic = f"{self.topic}-group", f"{self.topic}-results"
         self.settings = {
             "kafka.brokers": [kafka.address],

@@ -35,6 +35,7 @@ class MemoryCluster:
         self.committed = None
         self.generation = 0
         self.epochs = defaultdict(int)
+        self.max_message_bytes = 1_000_000
         self.failures = []
         """What the next commits end in instead of succeeding: an exception, or False for a rebalance."""
 
@@ -55,7 +56,10 @@ class MemoryCluster:
             read_all=lambda: [log[:]],
         )
 
-    def transactional_writer(self, id):
+    def topic_configs(self, topic):
+        return {"max.message.bytes": "1000000"}
+
+    def transactional_writer(self, id, batch_bytes):
         return Writer(self, id)
 
     def join(self, group, topic, listener):
@@ -78,6 +82,8 @@ class Writer:
             if failure := cluster.failures.pop(0):
                 raise failure
             return False
+        if any(len(message.value or b"") > cluster.max_message_bytes for message in messages):
+            raise ServiceError(f"cannot {task}: too large")
         if offset and offset.membership != cluster.generation:
             return False
         for message in messages:
@@ -156,19 +162,20 @@ class Service:
     def __init__(self, cluster, config, outputs=None, publish=None, replayable=True, relearn=False):
         self.outcomes = []
         self._cluster, self._config = cluster, config
-        self._notifier, self._watchdog = Notifier(config, publish), Watchdog(limit=1e9)
+        self._notifier, self.watchdog, self.monitor = Notifier(config, publish), Watchdog(limit=1e9), Monitor(config)
         shared = Shared(
             config=config,
             cluster=cluster,
+            brokers=1,
             sinks=[self.outcomes.append],
             library=Library(),
             notifier=self._notifier,
-            outputs=outputs or Outputs(config.kafka, 1),
+            outputs=outputs or Outputs(config.kafka),
             control=ControlReader(cluster, config),
             replayable=replayable,
             relearn=relearn,
         )
-        self.member = Member(shared, Monitor(config), self._watchdog)
+        self.member = Member(shared, self.monitor, self.watchdog)
 
     def run_until(self, condition):
         deadline = time.monotonic() + 120  # The first batch may wait for the compiler.
@@ -185,7 +192,7 @@ class Service:
 
     def close(self):
         self._notifier.close(0)
-        self._watchdog.close()
+        self.watchdog.close()
 
 
 def snapshots(cluster, config):

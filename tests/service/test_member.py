@@ -2,6 +2,8 @@
 
 import json
 import threading
+import time
+from hashlib import blake2b
 from types import SimpleNamespace
 
 import msgspec
@@ -11,11 +13,12 @@ from mahalo.config import Config
 from mahalo.errors import ServiceError, UserError
 from mahalo.kafka import control, store
 from mahalo.kafka.messages import decode
+from mahalo.memory import charge
 from mahalo.pipeline import Pipeline
 from mahalo.records.messages import Decoder
-from mahalo.service import committer, journal, member
+from mahalo.service import committer, descriptors, journal, member
 from tests.servers.service import host_records
-from tests.service.memory import MemoryCluster, Service, snapshots
+from tests.service.memory import ControlReader, MemoryCluster, Service, snapshots
 
 SETTINGS = {"kafka": {"topic": "t"}, "input": {"key": "host", "time": "ts"}, "model": {"warmup": 20}}
 CONFIG = Config.model_validate(SETTINGS)
@@ -167,7 +170,7 @@ def test_baselines_carry_on_past_records_that_were_lost_to_retention(cluster, st
     assert [offset for offset, distance in scored if distance] == list(range(150, 180))
 
 
-def test_a_damaged_key_is_refused_untouched_or_with_relearn_discarded_alone(cluster, start):
+def test_a_damaged_key_is_refused_untouched_or_with_relearn_learned_again(cluster, start):
     produce(cluster, 40)
     start().catch_up().member.shut_down()
     cluster.append(store.topic(CONFIG), b"key/h1#0", b"junk")
@@ -176,8 +179,79 @@ def test_a_damaged_key_is_refused_untouched_or_with_relearn_discarded_alone(clus
     with pytest.raises(UserError, match=r"key 'h1' in t\[0\].*--relearn"):
         start().catch_up()
     assert snapshots(cluster, CONFIG) == before
-    scored = distances(*start(relearn=True).catch_up().outcomes)
-    assert [distance is None for _, distance in scored] == [False, True, False]
+    assert distances(*start(relearn=True).catch_up().outcomes) == uninterrupted(cluster)[-HOSTS:]
+    produce(cluster, 1)
+    assert distances(*start().catch_up().outcomes) == uninterrupted(cluster)[-HOSTS:]
+
+
+def test_relearning_uses_the_history_and_neither_pages_for_it_nor_ends_an_ongoing_fault(cluster, start, monkeypatch):
+    def paging(model, **options):
+        config = Config.model_validate(SETTINGS | {"model": model, "notify": [{"format": "kafka", "topic": "events"}]})
+        return start(config, publish=lambda topic, key, value: events.append(json.loads(value)["data"]), **options)
+
+    def story():
+        return [(event["key"], event["event"]) for event in events if event["event"] != "updated"]
+
+    events, other = [], {"warmup": 20, "window": 250}
+    first = paging({"warmup": 20}).catch_up()
+    produce(cluster, 300, faults=[(0, 100, 110), (1, 290, 300)])
+    first.run_until(lambda: len(story()) == 3).catch_up().member.shut_down()
+    told = events[-1]["id"]
+    events.clear()
+
+    monkeypatch.setattr(journal, "COMMIT_KEYS", 1)
+    monkeypatch.setattr("mahalo.incidents.incident.blake2b", lambda data, **it: blake2b(b"other" + data, **it))
+    produce(cluster, 1, faults=[(1, 290, 400)])
+    second = paging(other, relearn=True).catch_up()
+    assert [offset for offset, distance in distances(*second.outcomes) if distance] == [900, 901, 902]
+    assert story() == []
+    produce(cluster, 100)
+    paging(other).run_until(story)
+    assert (story(), events[-1]["id"], events[-1]["resolution"]) == ([("h1", "resolved")], told, "recovered")
+
+
+def test_keys_that_cannot_be_stored_show_in_health_and_in_the_snapshot_time(cluster, start, monkeypatch, caplog):
+    monkeypatch.setattr(member, "REPORT_EVERY", 0)
+    cluster.max_message_bytes = 5000
+    service = start().catch_up()
+    produce(cluster, 40)
+    service.catch_up()
+    scored_at = time.time()
+    monkeypatch.setattr(committer, "FIRST_ROUND", 0)
+    service.run_until(lambda: "too large" in caplog.text)
+    monkeypatch.setattr(committer, "FIRST_ROUND", 1e9)
+    produce(cluster, 1)
+    service.run_until(lambda: caplog.text.count("too large") > 3)
+    assert "committing t[0]" in service.watchdog.stuck(share=0)
+    assert cluster.committed == 40 * HOSTS
+
+    successor = start().catch_up()
+    successor.run_until(lambda: successor.monitor.totals.partitions)
+    assert successor.monitor.totals.snapshot_time < scored_at
+    cluster.max_message_bytes = 1_000_000
+    overdue = start(Config.model_validate(SETTINGS | {"state": {"snapshot_every": 0.001}}))
+    overdue.run_until(lambda: (overdue.monitor.totals.snapshot_time or 0) > scored_at)
+    assert len(stored_keys(cluster)) == HOSTS
+
+
+def test_a_change_of_stored_settings_is_logged(cluster, start, caplog):
+    start().catch_up()
+    start(Config.model_validate(SETTINGS | {"alarm": {"false_alarm_rate": 0.01}})).catch_up()
+    assert "t[0]: settings change at offset 0: alarm.false_alarm_rate was 0.001, is 0.01\n" in caplog.text
+
+
+def test_a_member_gives_up_memory_when_the_topic_gains_partitions(cluster, start, monkeypatch):
+    service = start(Config.model_validate(SETTINGS | {"state": {"max_memory": 4 * charge(CONFIG, 4)}})).catch_up()
+    monkeypatch.setattr(ControlReader, "partition_count", 2)
+    service.member.step()
+    produce(cluster, 1)
+    assert list(service.catch_up().outcomes[-1].result.status) == ["warming", "warming", "rejected"]
+
+
+def test_a_member_refuses_partitions_that_it_lacks_descriptors_for(start, monkeypatch):
+    monkeypatch.setattr(descriptors, "raise_limit", lambda: 100)
+    with pytest.raises(UserError, match=r"needs up to 153 open files.*ulimit"):
+        start().catch_up()
 
 
 def test_a_silence_outlives_its_owner_and_ends_with_a_record(cluster, start, monkeypatch):

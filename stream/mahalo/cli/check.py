@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 @click.command()
 @configured(*KAFKA_FLAGS, *RECORD_FLAGS)
 def check(config: "Config") -> None:
-    """Verify the config, connection and permissions, and estimate memory and warm-up. Changes nothing."""
+    """Try what `run` will do, and estimate memory and warm-up. Changes nothing."""
     from mahalo.service.check import findings
 
     failures = 0

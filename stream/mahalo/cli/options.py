@@ -1,13 +1,16 @@
 """Options that several commands share."""
 
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import click
 
 Command = Callable[..., None]
+
+LOAD_CONFIG = "mahalo.load_config"
+"""Where in click's `meta` a command finds a function that reads its config again."""
 
 RECORD_FLAGS = ("key", "time", "ignore", "interval")
 KAFKA_FLAGS = ("brokers", "topic", "group")
@@ -60,7 +63,9 @@ def configured(*flags: str) -> Callable[[Command], Command]:
             from mahalo.config import Config
 
             overrides = {_FLAGS[flag].setting: options.pop(flag) for flag in flags}
-            command(config=Config.load(config_file, overrides), **options)
+            load = partial(Config.load, config_file, overrides)
+            click.get_current_context().meta[LOAD_CONFIG] = load
+            command(config=load(), **options)
 
         for flag in reversed(flags):
             click.option(f"--{flag}", metavar=_FLAGS[flag].metavar, help=_FLAGS[flag].help)(with_config)

@@ -26,17 +26,25 @@ class KafkaSettings(Section):
     security_protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] = "PLAINTEXT"
     """`SSL` is TLS. The `SASL` ones log in with `username` and `password`."""
     sasl_mechanism: str = "PLAIN"
-    """`PLAIN`, `SCRAM-SHA-256`, `SCRAM-SHA-512`, or another that kafka-python knows."""
+    """`PLAIN`, `SCRAM-SHA-256`, `SCRAM-SHA-512`, `OAUTHBEARER`, `AWS_MSK_IAM`, or another that kafka-python knows."""
     username: str | None = None
-    """The SASL user."""
+    """The SASL user, or OAuth's client id."""
     password: SecretStr | None = None
-    """The SASL password. Prefer the variable `MAHALO_KAFKA__PASSWORD` to the file."""
+    """The SASL password, or OAuth's client secret. Prefer the variable `MAHALO_KAFKA__PASSWORD` to the file."""
+    token_url: Annotated[str, Field(pattern="^https?://")] | None = None
+    """For `OAUTHBEARER`: the endpoint that gives tokens for client credentials."""
+    token_scope: str | None = None
+    """The scope to ask it for."""
+    token_extensions: dict[str, str] = {}
+    """SASL extensions to send with the token, such as Confluent Cloud's `logicalCluster`."""
     ca_file: Path | None = None
     """PEM certificates of the authorities to trust. Default: the system's."""
     cert_file: Path | None = None
     """A PEM client certificate."""
     key_file: Path | None = None
     """Its private key, unless `cert_file` holds that too."""
+    assume_compacted: bool = False
+    """Vouches that the state and labels topics are compacted, where their settings may not be described."""
     give_up_after: Annotated[Duration, Field(ge=1)] = 120
     """When reading, joining or storing is stuck this long, the process exits with 1. `/healthz` fails at half of it."""
     client: dict[str, Any] = Field({}, repr=False)
@@ -56,6 +64,12 @@ class KafkaSettings(Section):
             raise ValueError('username and password need security_protocol = "SASL_SSL" (or "SASL_PLAINTEXT")')
         if (self.ca_file or self.cert_file) and "SSL" not in self.security_protocol:
             raise ValueError('ca_file and cert_file need security_protocol = "SSL" or "SASL_SSL"')
+        if self.sasl_mechanism == "OAUTHBEARER" and not (self.token_url and self.username and self.password):
+            raise ValueError("OAUTHBEARER needs token_url, and the client's id and secret as username and password")
+        if self.token_url and self.sasl_mechanism != "OAUTHBEARER":
+            raise ValueError('token_url needs sasl_mechanism = "OAUTHBEARER"')
+        if self.sasl_mechanism == "AWS_MSK_IAM" and self.security_protocol != "SASL_SSL":
+            raise ValueError('AWS_MSK_IAM needs security_protocol = "SASL_SSL"')
         return self
 
 

@@ -7,8 +7,8 @@ import msgspec
 import numpy as np
 
 from mahalo.config import Config
-from mahalo.kafka import client, names, reader
-from mahalo.kafka.cluster import Cluster
+from mahalo.kafka import client, names, reader, topics
+from mahalo.kafka.cluster import Cluster, NewTopic
 from mahalo.records.batch import Batch
 
 log = logging.getLogger(__name__)
@@ -17,7 +17,7 @@ PARTITIONS = 3
 
 
 def create(config: Config) -> None:
-    Cluster(config.kafka).ensure_topic(names.input_topic(config), PARTITIONS)
+    topics.prepare(Cluster(config.kafka), config, NewTopic(names.input_topic(config), PARTITIONS))
 
 
 def send(config: Config, batches: Iterable[Batch]) -> None:

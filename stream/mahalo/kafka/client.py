@@ -10,15 +10,14 @@ from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
 
 from mahalo.config.kafka import KafkaSettings
 from mahalo.errors import ServiceError
-from mahalo.kafka import names
-from mahalo.kafka.connection import CONNECT_MS, RetryingNetClient, connect
+from mahalo.kafka import names, patches
+from mahalo.kafka.connection import CONNECT_MS, Unavailable, connect
 from mahalo.kafka.messages import Message, index_of
 
 TIMEOUT = 30.0
 """Seconds that a read or write may go without progress."""
 TIMEOUT_MS = int(TIMEOUT * 1000)
 POLL_MS = 100
-MAX_REASON_LENGTH = 300
 
 _CONSUMER = {
     "enable_auto_commit": False,
@@ -26,8 +25,7 @@ _CONSUMER = {
     "isolation_level": "read_committed",
     "max_poll_records": 10_000,
 }
-_PRODUCER = {"batch_size": 256 << 10, "max_block_ms": TIMEOUT_MS, "kafka_client": RetryingNetClient}
-_ADMIN = {"request_timeout_ms": 10_000}
+_PRODUCER = {"batch_size": 256 << 10, "max_block_ms": TIMEOUT_MS}
 
 Offsets = dict[TopicPartition, int]
 
@@ -38,7 +36,9 @@ class Denied(ServiceError):
 
 def consumer(settings: KafkaSettings, **defaults: Any) -> KafkaConsumer:
     """A consumer of committed records that commits nothing by itself. It has no group unless `group_id` is given."""
-    return connect(KafkaConsumer, settings, _CONSUMER | defaults)
+    made = connect(KafkaConsumer, settings, _CONSUMER | defaults)
+    patches.bound_polls(made)
+    return made
 
 
 def producer(settings: KafkaSettings, **defaults: Any) -> KafkaProducer:
@@ -46,18 +46,20 @@ def producer(settings: KafkaSettings, **defaults: Any) -> KafkaProducer:
 
 
 def admin(settings: KafkaSettings) -> KafkaAdminClient:
-    return connect(KafkaAdminClient, settings, _ADMIN)
+    return connect(KafkaAdminClient, settings, {})
 
 
 @contextmanager
-def explained(task: str) -> Iterator[None]:
+def explained(task: str, permission: str | None = None) -> Iterator[None]:
     """Turn the client's exceptions into one sentence. `task` reads like "read topic x"."""
     try:
         yield
     except errors.KafkaError as error:
         if refusal := re.search(r"\w+AuthorizationFailed", f"{type(error).__name__} {error}"):
-            raise Denied(f"cannot {task}: permission denied ({refusal[0]})") from error
-        raise ServiceError(f"cannot {task}: {str(error)[:MAX_REASON_LENGTH]}") from error
+            needs = f", which needs the {permission} permission" if permission else ""
+            raise Denied(f"cannot {task}{needs}: permission denied ({refusal[0]})") from error
+        kind = Unavailable if isinstance(error, errors.RetriableError) else ServiceError
+        raise kind(f"cannot {task}: {error}") from error
 
 
 def close(sender: KafkaProducer) -> None:
@@ -91,7 +93,7 @@ def read_until(reader: KafkaConsumer, ends: Offsets) -> Iterator[tuple[TopicPart
             return
         if time.monotonic() > deadline:
             stuck = next(iter(unfinished))
-            raise ServiceError(f"{names.source(stuck.topic, stuck.partition)} has not answered for {TIMEOUT:.0f} s")
+            raise Unavailable(f"{names.source(stuck.topic, stuck.partition)} has not answered for {TIMEOUT:.0f} s")
         reader.pause(*(positions.keys() - unfinished.keys()))
         for partition, messages in reader.poll(POLL_MS).items():
             if wanted := messages[: index_of(messages, ends[partition])]:

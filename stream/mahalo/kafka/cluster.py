@@ -1,10 +1,13 @@
 """What the service asks of Kafka, in plain types. Tests put a cluster that lives in memory in its place."""
 
+import logging
+import re
 import threading
+import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from difflib import get_close_matches
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from kafka import KafkaAdminClient, KafkaConsumer, OffsetAndMetadata, TopicPartition, errors
 from kafka.admin import ConfigResource
@@ -15,10 +18,18 @@ from mahalo.kafka import client, names
 from mahalo.kafka.group import GroupConsumer, Listener, Membership
 from mahalo.kafka.messages import Message
 
+log = logging.getLogger(__name__)
+
 FETCH_WAIT_MS = 50
 """A read that knows where it ends has no reason to wait for more."""
 TRANSACTION_RETRY_MS = 20
 """A transaction that follows another closely is refused at first, so the default wait would be paid by many."""
+CODECS = ("lz4", "gzip", None)
+"""For state, the best first. Some managed services take only gzip."""
+CONFIG_TRIES = 20
+CONFIG_RETRY_SECONDS = 0.1
+"""A broker may be asked for the settings of a new topic before it has heard of it."""
+BROKERS_DEFAULT = -1
 
 
 class Topic(NamedTuple):
@@ -26,6 +37,17 @@ class Topic(NamedTuple):
     """It changes when the topic is created again, and the topic's offsets then mean something else."""
     partitions: int
     """0 if there is no such topic."""
+    replicas: int = 0
+
+
+class NewTopic(NamedTuple):
+    name: str
+    partitions: int = 1
+    needed: Mapping[str, str] = {}
+    preferred: Mapping[str, str] = {}
+    """Settings that it can do without, as it must on some managed services."""
+    grows: bool = False
+    """Whether one that exists must be given more partitions if it has too few."""
 
 
 class Outgoing(NamedTuple):
@@ -49,46 +71,71 @@ class Cluster:
 
     def __init__(self, settings: KafkaSettings) -> None:
         self._settings = settings
+        self._codecs = list(CODECS)
+        """Those that no broker has refused."""
 
     def describe(self, topics: list[str]) -> dict[str, Topic]:
-        with client.admin(self._settings) as admin, client.explained(f"describe topic {topics[0]}"):
-            found = admin.describe_topics(topics)
-        return {each["name"]: Topic(each.get("topic_id"), len(each["partitions"])) for each in found}
+        with client.admin(self._settings) as admin:
+            return _describe(admin, topics)
+
+    def broker_count(self) -> int:
+        with client.admin(self._settings) as admin, client.explained("describe the cluster"):
+            return len(admin.describe_cluster()["brokers"])
 
     def partition_count(self, topic: str) -> int:
         """Of a topic that must exist."""
         with client.admin(self._settings) as admin, client.explained(f"describe topic {topic}"):
-            if count := _partition_count(admin, topic):
+            if count := _describe(admin, [topic])[topic].partitions:
                 return count
             similar = get_close_matches(topic, admin.list_topics(), 1)
         hint = f"; did you mean {similar[0]}?" if similar else ""
         raise ServiceError(f"topic {topic} does not exist{hint}")
 
-    def cleanup_policy(self, topic: str) -> str | None:
-        """None if it may not be seen."""
+    def topic_configs(self, topic: str) -> dict[str, str]:
+        """Of a topic that exists. Empty if they may not be seen."""
         with client.admin(self._settings) as admin, client.explained(f"describe topic {topic}"):
-            found = admin.describe_configs([ConfigResource("topic", topic)], config_filter="all")
-        policy: str | None = found.get("topic", {}).get(topic, {}).get("cleanup.policy", {}).get("value")
-        return policy
+            for _ in range(CONFIG_TRIES):
+                found = admin.describe_configs([ConfigResource("topic", topic)], config_filter="all")
+                if configs := found.get("topic", {}).get(topic):
+                    return _values(configs)
+                (description,) = admin.describe_topics([topic])
+                if description["partitions"] and "DESCRIBE_CONFIGS" not in (description["authorized_operations"] or ()):
+                    break
+                time.sleep(CONFIG_RETRY_SECONDS)
+        return {}
 
-    def ensure_topic(self, topic: str, partitions: int = 1, configs: Mapping[str, str] | None = None) -> int:
-        """Create the topic unless it exists. Returns how many partitions it has."""
-        configs = dict(configs or {})
-        with client.admin(self._settings) as admin:
-            with client.explained(f"describe topic {topic}"):
-                if existing := _partition_count(admin, topic):
-                    return existing
-            wanted = ", ".join(f"{name}={value}" for name, value in {"partitions": partitions, **configs}.items())
-            with client.explained(f"create topic {topic} ({wanted}), which needs the Create permission"):
-                with suppress(errors.TopicAlreadyExistsError):
-                    admin.create_topics({topic: {"num_partitions": partitions, "configs": configs}})
-                admin.wait_for_topics([topic], timeout_ms=client.TIMEOUT_MS)
-                return _partition_count(admin, topic)
+    def create_topic(self, topic: NewTopic, *, rehearse: bool = False) -> dict[str, str]:
+        """It is replicated like the input. Returns its settings, if they may be seen."""
+        with client.admin(self._settings) as admin, client.explained(f"create topic {topic.name}"):
+            source = self._settings.topic or topic.name
+            replicas = _describe(admin, [source])[source].replicas or BROKERS_DEFAULT
 
-    def grow_topic(self, topic: str, partitions: int) -> None:
-        task = f"give topic {topic} {partitions} partitions, which needs the Alter permission"
-        with client.admin(self._settings) as admin, client.explained(task), suppress(errors.InvalidPartitionsError):
-            admin.create_partitions({topic: partitions})  # Another member may have been quicker.
+            def create(configs: Mapping[str, str], validate_only: bool) -> Any:
+                wanted = {"num_partitions": topic.partitions, "replication_factor": replicas, "configs": configs}
+                answers = admin.create_topics({topic.name: wanted}, validate_only=validate_only, raise_errors=False)
+                return answers["topics"][0]
+
+            configs = {**topic.needed, **topic.preferred}
+            answer = create(configs, rehearse)
+            if topic.preferred and answer["error_code"] not in (0, errors.TopicAlreadyExistsError.errno):
+                configs = dict(topic.needed)
+                for name, value in topic.preferred.items():
+                    if not create(configs | {name: value}, validate_only=True)["error_code"]:
+                        configs[name] = value
+                answer = create(configs, rehearse)
+            facts = {"partitions": topic.partitions, "replicas": replicas, **configs}
+            listed = ", ".join(f"{name}={value}" for name, value in facts.items())
+            with client.explained(f"create topic {topic.name} ({listed})", permission="Create"):
+                _raise_refusal(answer["error_code"], answer["error_message"], errors.TopicAlreadyExistsError)
+            if not rehearse:
+                admin.wait_for_topics([topic.name], timeout_ms=client.TIMEOUT_MS)
+        return _values(answer.get("configs") or {})
+
+    def grow_topic(self, topic: str, partitions: int, *, rehearse: bool = False) -> None:
+        task = f"give topic {topic} {partitions} partitions"
+        with client.admin(self._settings) as admin, client.explained(task, permission="Alter"):
+            (answer,) = admin.create_partitions({topic: partitions}, validate_only=rehearse, raise_errors=False).results
+            _raise_refusal(answer.error_code, answer.error_message, errors.InvalidPartitionsError)
 
     @contextmanager
     def reader(
@@ -102,8 +149,8 @@ class Cluster:
         with consumer, client.explained(task):
             yield PartitionReader(consumer, TopicPartition(topic, partition))
 
-    def transactional_writer(self, id: str) -> "TransactionalWriter":
-        return TransactionalWriter(self._settings, id)
+    def transactional_writer(self, id: str, batch_bytes: int) -> "TransactionalWriter":
+        return TransactionalWriter(self._settings, id, batch_bytes, self._codecs)
 
     def join(self, group: str, topic: str, listener: Listener) -> GroupConsumer:
         return GroupConsumer(self._settings, group, topic, listener)
@@ -141,10 +188,17 @@ class PartitionReader:
 class TransactionalWriter:
     """Of all writers with one id, only the latest to `fence` can commit."""
 
-    def __init__(self, settings: KafkaSettings, id: str) -> None:
+    def __init__(self, settings: KafkaSettings, id: str, batch_bytes: int, codecs: list[str | None]) -> None:
+        """It uses the first of `codecs`, and takes that one out of the list if the broker refuses it."""
         self._id = id
+        self._codecs = codecs
+        self._codec = codecs[0]
         self._producer = client.producer(
-            settings, transactional_id=id, compression_type="lz4", retry_backoff_ms=TRANSACTION_RETRY_MS
+            settings,
+            transactional_id=id,
+            batch_size=batch_bytes,
+            compression_type=self._codec,
+            retry_backoff_ms=TRANSACTION_RETRY_MS,
         )
 
     def fence(self) -> None:
@@ -155,7 +209,7 @@ class TransactionalWriter:
     def commit(self, messages: Iterable[Outgoing], offset: GroupOffset | None, task: str) -> bool:
         """Write all or nothing. False if a rebalance came in between. An error says that `task` cannot be done."""
         producer = self._producer
-        with client.explained(task):
+        with client.explained(task), self._noting_a_refused_codec():
             producer.begin_transaction()
             sent = [producer.send(each.topic, each.value, each.key, partition=each.partition) for each in messages]
             for future in sent:
@@ -174,10 +228,38 @@ class TransactionalWriter:
         """Returns at once."""
         threading.Thread(target=client.close, args=[self._producer], daemon=True).start()
 
+    @contextmanager
+    def _noting_a_refused_codec(self) -> Iterator[None]:
+        try:
+            yield
+        except errors.KafkaError as error:
+            # After a refused batch, the client wraps the refusal in other errors.
+            if self._codec and re.search("UnsupportedCompressionType|UnsupportedForMessageFormat", repr(error)):
+                with suppress(ValueError):  # Another partition's writer may have been quicker.
+                    self._codecs.remove(self._codec)
+                    log.warning("the brokers refuse %s; trying %s", self._codec, self._codecs[0] or "no compression")
+            raise
 
-def _partition_count(admin: KafkaAdminClient, topic: str) -> int:
-    (description,) = admin.describe_topics([topic])
-    problem = errors.for_code(description["error_code"])
-    if problem not in (errors.NoError, errors.UnknownTopicOrPartitionError):
-        raise problem(topic)
-    return len(description["partitions"])
+
+def _describe(admin: KafkaAdminClient, topics: list[str]) -> dict[str, Topic]:
+    found = {}
+    with client.explained(f"describe topic {topics[0]}"):
+        descriptions = admin.describe_topics(topics)
+    for each in descriptions:
+        with client.explained(f"describe topic {each['name']}"):
+            _raise_refusal(each["error_code"], None, errors.UnknownTopicOrPartitionError)
+        # A partition that is being moved has more replicas for a while.
+        replicas = min((len(partition["replica_nodes"]) for partition in each["partitions"]), default=0)
+        found[each["name"]] = Topic(each.get("topic_id"), len(each["partitions"]), replicas)
+    return found
+
+
+def _raise_refusal(code: int, reason: str | None, harmless: type) -> None:
+    """`harmless` says that there is nothing to do, as when another member was quicker."""
+    problem = errors.for_code(code)
+    if problem not in (errors.NoError, harmless):
+        raise problem(reason or problem.description)
+
+
+def _values(configs: Mapping[str, Any]) -> dict[str, str]:
+    return {name: config["value"] for name, config in configs.items()}

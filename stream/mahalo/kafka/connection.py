@@ -7,18 +7,23 @@ from difflib import get_close_matches
 from typing import Any
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, errors
-from kafka.net.compat import KafkaNetClient
 
 from mahalo.config.kafka import KafkaSettings
 from mahalo.errors import ServiceError, UserError
+from mahalo.kafka import login
+from mahalo.kafka.patches import NetClient
 
 CONNECT_MS = 8_000
 """Long enough for a distant broker, and short enough that a wrong address is reported while the user watches."""
+REQUEST_MS = 10_000
+"""A frozen broker does not hang up, so only this ends a wait for it. Its cluster gives it up after 9 seconds."""
 
 _KINDS = (KafkaConsumer, KafkaProducer, KafkaAdminClient)
 _SHARED = {
     "client_id": "mahalo",
     "bootstrap_timeout_ms": CONNECT_MS,
+    "request_timeout_ms": REQUEST_MS,
+    "kafka_client": NetClient,
     "reconnect_backoff_max_ms": 1000,
     "allow_auto_create_topics": False,
     "metrics_enabled": False,
@@ -30,17 +35,8 @@ _RESERVED = {
 }
 
 
-class RetryingNetClient(KafkaNetClient):  # type: ignore[misc]
-    """When `await_ready` raises, a producer drops the transaction's request and waits for its answer for ever.
-
-    When it returns False, the request is tried again.
-    """
-
-    def await_ready(self, node_id: object, timeout_ms: int = 30_000) -> bool:
-        try:
-            return bool(super().await_ready(node_id, timeout_ms))
-        except errors.KafkaConnectionError:
-            return False
+class Unavailable(ServiceError):
+    """A broker does not answer, or is not ready. The same call may succeed later."""
 
 
 def connect(kind: Any, settings: KafkaSettings, defaults: dict[str, Any]) -> Any:
@@ -51,7 +47,7 @@ def connect(kind: Any, settings: KafkaSettings, defaults: dict[str, Any]) -> Any
         except (errors.KafkaConfigurationError, ValueError, TypeError) as error:
             raise UserError(f"the Kafka settings are wrong: {error}") from error
         except (errors.KafkaError, OSError) as error:
-            raise ServiceError(_diagnosis(settings, [*causes, str(error)])) from error
+            raise Unavailable(_diagnosis(settings, [*causes, str(error)])) from error
 
 
 def _connection(settings: KafkaSettings) -> dict[str, Any]:
@@ -68,13 +64,8 @@ def _connection(settings: KafkaSettings) -> dict[str, Any]:
     files = {"ssl_cafile": settings.ca_file, "ssl_certfile": settings.cert_file, "ssl_keyfile": settings.key_file}
     if missing := [path for path in files.values() if path and not path.is_file()]:
         raise UserError(f"{missing[0]} does not exist")
-    return {name: path and str(path) for name, path in files.items()} | {
-        "bootstrap_servers": settings.brokers,
-        "security_protocol": settings.security_protocol,
-        "sasl_mechanism": settings.sasl_mechanism if "SASL" in settings.security_protocol else None,
-        "sasl_plain_username": settings.username,
-        "sasl_plain_password": settings.password and settings.password.get_secret_value(),
-    }
+    where = {"bootstrap_servers": settings.brokers, "security_protocol": settings.security_protocol}
+    return where | {name: path and str(path) for name, path in files.items()} | login.client_settings(settings)
 
 
 @contextmanager
@@ -101,7 +92,9 @@ def _diagnosis(settings: KafkaSettings, causes: list[str]) -> str:
     protocol = settings.security_protocol
     for cause in causes:
         if "Sasl" in cause:
-            return f"{brokers} refused the login of {settings.username}: check password and sasl_mechanism ({cause})"
+            suspect = "the credentials" if settings.token_url or not settings.password else "password"
+            user = f" of {settings.username}" if settings.username else ""
+            return f"{brokers} refused the login{user}: check {suspect} and sasl_mechanism ({cause})"
         if "SSL" in cause:
             return f"TLS with {brokers} failed: check security_protocol, ca_file, cert_file and key_file ({cause})"
     if "disconnected" in causes[0] or "reset" in causes[0]:

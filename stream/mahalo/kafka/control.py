@@ -6,7 +6,7 @@ import time
 import uuid
 from bisect import bisect_left
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Literal, NamedTuple
 
 import msgspec
@@ -14,18 +14,16 @@ from kafka import KafkaConsumer, TopicPartition, errors
 
 from mahalo.config import Config
 from mahalo.errors import ServiceError
-from mahalo.kafka import client, names
+from mahalo.kafka import client, names, topics
 from mahalo.kafka.cluster import Cluster
 from mahalo.kafka.messages import Message
 
 log = logging.getLogger(__name__)
 
-RETENTION = 86_400
-"""Seconds for which a command waits for a partition that has no owner."""
+GREET_EVERY = 60.0
 POLL_MS = 1000
 METADATA_MS = 5000
 """How old the reader's knowledge of the input's partitions may be, and how long it waits for their ends."""
-TOPIC_CONFIGS = {"cleanup.policy": "delete", "retention.ms": str(RETENTION * 1000)}
 
 Order = Literal["accept", "freeze", "resume", "reset"]
 
@@ -53,7 +51,14 @@ class Arrivals(msgspec.Struct, tag=True):
     spans: dict[str, tuple[float, float]]
 
 
-Note = Command | Receipt | Arrivals
+class Greeting(msgspec.Struct, tag=True):
+    """A member is running, with settings that have these checksums."""
+
+    member: str
+    settings: dict[str, int]
+
+
+Note = Command | Receipt | Arrivals | Greeting
 encode = msgspec.json.encode
 
 
@@ -90,10 +95,20 @@ def order(config: Config, action: Order, key: str | None, timeout: float) -> dic
 
 
 class ControlTopicReader:
-    """Follows the control topic and the input's end offsets on its own thread, so that scoring waits for neither."""
+    """Follows the control topic and the input's end offsets on its own thread, so that scoring waits for neither.
 
-    def __init__(self, config: Config, partition_count: int, on_answer: Callable[[], None]) -> None:
-        Cluster(config.kafka).ensure_topic(topic(config), 1, TOPIC_CONFIGS)
+    It also sends `greeting` now and then, and passes on the greetings that come from now on.
+    """
+
+    def __init__(
+        self,
+        config: Config,
+        partition_count: int,
+        *,
+        on_answer: Callable[[], None],
+        greeting: Greeting,
+        on_greeting: Callable[[Greeting], None],
+    ) -> None:
         self.watched: list[int] = []
         """The partitions of the input whose ends are wanted."""
         self.partition_count = partition_count
@@ -101,13 +116,19 @@ class ControlTopicReader:
         self._own = TopicPartition(topic(config), 0)
         self._on_answer = on_answer
         self._stop = threading.Event()
-        self._reader = client.consumer(config.kafka, metadata_max_age_ms=METADATA_MS)
-        with client.explained(f"read topic {self._input_topic}"):
-            _, ends = client.bounds(self._reader, client.topic_partitions(self._input_topic, partition_count))
+        self._greeting = encode(greeting)
+        self._on_greeting = on_greeting
+        self._next_greeting = 0.0
+        with ExitStack() as on_failure:
+            self._reader = on_failure.enter_context(client.consumer(config.kafka, metadata_max_age_ms=METADATA_MS))
+            with client.explained(f"read topic {self._input_topic}"):
+                _, ends = client.bounds(self._reader, client.topic_partitions(self._input_topic, partition_count))
+            self._received = [each for each in self._read_backlog() if not isinstance(each.note, Greeting)]
+            self._sender = client.producer(config.kafka, enable_idempotence=False, max_block_ms=METADATA_MS)
+            on_failure.pop_all()
         self.ends_at_start = self._by_number(ends)
         self.ends = time.monotonic(), self.ends_at_start
         """When the watched partitions were last asked where they end, by the monotonic clock, and their answers."""
-        self._received = self._read_backlog()
         threading.Thread(target=self._follow, name="control", daemon=True).start()
 
     def since(self, offset: int) -> list[Received]:
@@ -131,13 +152,29 @@ class ControlTopicReader:
             try:
                 self._ask_about_input()
                 self._on_answer()
-                if news := _poll(self._reader):
-                    oldest = time.time() - RETENTION
-                    self._received = [each for each in self._received + news if each.time > oldest]
+                self._take(_poll(self._reader))
+                self._greet()
             except errors.KafkaError as error:
                 log.warning("the brokers do not answer: %s", error)
                 self._stop.wait(1)
+        client.close(self._sender)
         self._reader.close(timeout_ms=POLL_MS)
+
+    def _take(self, received: list[Received]) -> None:
+        news = []
+        for each in received:
+            if isinstance(each.note, Greeting):
+                self._on_greeting(each.note)
+            else:
+                news.append(each)
+        if news:
+            oldest = time.time() - topics.CONTROL_RETENTION
+            self._received = [each for each in self._received + news if each.time > oldest]
+
+    def _greet(self) -> None:
+        if time.monotonic() >= self._next_greeting:
+            self._next_greeting = time.monotonic() + GREET_EVERY
+            self._sender.send(self._own.topic, self._greeting, partition=0)
 
     def _ask_about_input(self) -> None:
         asked_at = time.monotonic()

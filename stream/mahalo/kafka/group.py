@@ -1,6 +1,7 @@
 """Reading one topic as a member of a consumer group. Partitions are known by their numbers."""
 
 from collections.abc import Iterable
+from functools import partial
 from typing import NewType, Protocol
 
 from kafka import ConsumerRebalanceListener, TopicPartition, errors
@@ -55,7 +56,8 @@ class GroupConsumer:
     def __init__(self, settings: KafkaSettings, group: str, topic: str, listener: Listener) -> None:
         self._topic = topic
         self._listener = _ListenerAdapter(listener)
-        self._consumer = client.consumer(settings, group_id=group, **GROUP_SETTINGS)
+        self._connect = partial(client.consumer, settings, group_id=group, **GROUP_SETTINGS)
+        self._consumer = self._connect()
         self._consumer.subscribe([topic], listener=self._listener)
 
     def poll(self, seconds: float) -> dict[int, list[Message]]:
@@ -95,7 +97,10 @@ class GroupConsumer:
         self._consumer.resume(TopicPartition(self._topic, partition))
 
     def rejoin(self) -> None:
-        self._consumer.unsubscribe()
+        """With a new client, since the old one waits five minutes for a coordinator that froze during a join."""
+        fresh = self._connect()
+        self.close()
+        self._consumer = fresh
         self._consumer.subscribe([self._topic], listener=self._listener)
 
     def close(self) -> None:

@@ -3,25 +3,19 @@
 import logging
 from collections import deque
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
+from functools import partial
 from threading import Event, Thread
 
 from kafka import KafkaConsumer, KafkaProducer, TopicPartition, errors
 
 from mahalo.config import Config
 from mahalo.incidents.similar import Case, Library, Stored
-from mahalo.kafka import client, names
+from mahalo.kafka import client, names, topics
 from mahalo.kafka.cluster import Cluster
 from mahalo.kafka.messages import Message
 from mahalo.state.labels import MAX_RECENT, Entries, LabelStore, encode
 
-LABEL_CONFIGS = {"cleanup.policy": "compact"}
-RECENT_CONFIGS = {
-    "cleanup.policy": "compact,delete",
-    "retention.ms": str(30 * 86_400_000),
-    "retention.bytes": str(64 << 20),
-    "segment.bytes": str(64 << 20),
-}
 DELIVERY_MS = 3_600_000
 """Nothing else keeps an incident that is yet to be sent, so the producer outlasts an outage of the brokers."""
 POLL_MS = 250
@@ -38,7 +32,7 @@ class LabelTopic(LabelStore):
     def __init__(self, config: Config) -> None:
         super().__init__(config)
         self._kafka = config.kafka
-        self._cluster = Cluster(config.kafka)
+        self._prepare = partial(topics.prepare, Cluster(config.kafka), config, topics.labels(config))
         self._group = names.group(config)
         self._labels = names.own_topic(config, "labels")
         self._incidents = names.own_topic(config, "signatures")
@@ -56,11 +50,12 @@ class LabelTopic(LabelStore):
         return self.library
 
     def follow(self) -> None:
-        self._cluster.ensure_topic(self._labels, configs=LABEL_CONFIGS)
-        self._cluster.ensure_topic(self._incidents, configs=RECENT_CONFIGS)
-        reader = client.consumer(self._kafka)
-        self._absorb(self._read(reader, self._labels))
-        sender = client.producer(self._kafka, delivery_timeout_ms=DELIVERY_MS)
+        """Both topics must exist."""
+        with ExitStack() as on_failure:
+            reader = on_failure.enter_context(client.consumer(self._kafka))
+            self._absorb(self._read(reader, self._labels))
+            sender = client.producer(self._kafka, delivery_timeout_ms=DELIVERY_MS)
+            on_failure.pop_all()
         self._thread = Thread(target=self._run, args=(reader, sender), name="labels", daemon=True)
         self._thread.start()
 
@@ -70,7 +65,7 @@ class LabelTopic(LabelStore):
             self._thread.join(CLOSE_SECONDS)
 
     def write(self, entries: Entries) -> None:
-        self._cluster.ensure_topic(self._labels, configs=LABEL_CONFIGS)
+        self._prepare()
         stored = [(name, encode(entry)) for name, entry in entries.items()]
         sender = client.producer(self._kafka)
         try:

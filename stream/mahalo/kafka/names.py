@@ -19,6 +19,10 @@ def own_topic(config: Config, purpose: str) -> str:
     return f"{''.join(map(_legal, group(config)))}-{purpose}"
 
 
+def state_topic(config: Config) -> str:
+    return config.state.topic or own_topic(config, "state")
+
+
 def source(topic: str, partition: int) -> str:
     return f"{topic}[{partition}]"
 

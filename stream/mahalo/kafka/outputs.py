@@ -46,11 +46,11 @@ class _DeadLetter(NamedTuple):
 class Outputs:
     """An output's partition follows the input's, so that each key's results stay in order."""
 
-    def __init__(self, settings: KafkaSettings, partitions: int) -> None:
+    def __init__(self, settings: KafkaSettings) -> None:
         self._results_topic = settings.results_topic
         self._dead_letter_topic = settings.dead_letter_topic
         topics = [topic for topic in (self._results_topic, self._dead_letter_topic) if topic]
-        self._partitions = {topic: Cluster(settings).ensure_topic(topic, partitions) for topic in topics}
+        self._partitions = {topic: Cluster(settings).partition_count(topic) for topic in topics}
         # An idempotent producer fails for good once a message is refused, so dead letters have a plain one.
         self._producers = {
             topic: client.producer(settings, linger_ms=LINGER_MS, enable_idempotence=topic == self._results_topic)

@@ -6,7 +6,7 @@ from kafka import TopicPartition, errors
 
 from mahalo.config import Config
 from mahalo.errors import ServiceError
-from mahalo.kafka import client, control, names, store
+from mahalo.kafka import client, names, store, topics
 from mahalo.kafka.connection import CONNECT_MS
 
 
@@ -20,30 +20,16 @@ def missing(config: Config) -> Iterator[str]:
             yield str(error)
 
 
-def _needed_on_topics(config: Config) -> dict[str, set[str]]:
-    own = [
-        store.topic(config),
-        control.topic(config),
-        names.own_topic(config, "labels"),
-        names.own_topic(config, "signatures"),
-    ]
-    outputs = [config.kafka.results_topic, config.kafka.dead_letter_topic, *(each.topic for each in config.notify)]
-    needed = {names.input_topic(config): {"READ"}}
-    needed |= {topic: {"READ", "WRITE"} for topic in own}
-    needed |= {topic: {"WRITE"} for topic in outputs if topic}
-    return needed
-
-
 def _missing_on_topics(config: Config) -> Iterator[str]:
-    needed = _needed_on_topics(config)
+    needed = {names.input_topic(config): {"READ"}}
+    needed |= {topic.name: {"READ", "WRITE"} for topic in topics.own(config, 1)}
+    needed |= {topic.name: {"WRITE"} for topic in topics.outputs(config, 1)}
     with client.admin(config.kafka) as admin, client.explained("describe the topics"):
         for description in admin.describe_topics(list(needed)):
             topic = description["name"]
             if errors.for_code(description["error_code"]) is errors.UnknownTopicOrPartitionError:
-                (answer,) = admin.create_topics([topic], validate_only=True, raise_errors=False)["topics"]
-                if answer["error_code"]:
-                    yield f"topic {topic} does not exist and cannot be created: {answer['error_message']}"
-            elif lacking := needed[topic] - set(description["authorized_operations"] or ()):
+                continue
+            if lacking := needed[topic] - set(description["authorized_operations"] or ()):
                 operations = " and ".join(operation.title() for operation in sorted(lacking))
                 yield f"{operations} on topic {topic} is missing"
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from mahalo.config import Config
 from mahalo.errors import UserError
-from mahalo.kafka import control, names
+from mahalo.kafka import control, names, topics
 from mahalo.kafka.cluster import Cluster, GroupOffset, Outgoing
 from mahalo.kafka.group import Membership
 from mahalo.state.snapshot import Base, Key, dumps, loads
@@ -19,38 +19,36 @@ OUTBOX = "outbox"
 
 CHUNK_BYTES = 900_000
 """Brokers take messages of up to 1 MB by default."""
+CAUTIOUS_MESSAGE_BYTES = 64_000
+"""Assumed for a topic whose settings may not be seen."""
+CHUNK_SHARE = 0.9
+MAX_NAME_BYTES = 1200
+"""A topic's limit also counts a chunk's name, its framing, and what compression adds to random data."""
+BATCH_BYTES = 256 << 10
 FETCH_BYTES = 16 << 20
-TOPIC_CONFIGS = {
-    "cleanup.policy": "compact",
-    # A restart reads the whole topic, so outdated snapshots should go soon.
-    "segment.bytes": str(64 << 20),
-    "segment.ms": str(10 * 60_000),
-    "min.cleanable.dirty.ratio": "0.1",
-}
 
 Writes = dict[str, object]
 """Snapshots by name. None deletes one."""
 
 
 def topic(config: Config) -> str:
-    return config.state.topic or names.own_topic(config, "state")
+    return names.state_topic(config)
 
 
 def prepare(cluster: Cluster, config: Config, partitions: int) -> None:
-    """See that the state topic exists, is compacted and has enough partitions."""
-    name = topic(config)
-    existing = cluster.ensure_topic(name, partitions, TOPIC_CONFIGS)
-    if cluster.cleanup_policy(name) not in ("compact", None):
-        raise UserError(f"topic {name} would lose state: its cleanup.policy must be compact")
-    if existing < partitions:
-        cluster.grow_topic(name, partitions)
+    topics.prepare(cluster, config, topics.state(config, partitions))
+
+
+def read(cluster: Cluster, config: Config, partition: int) -> dict[str, bytes]:
+    """A partition's snapshots by name. It changes nothing and disturbs no member."""
+    return _read(cluster, topic(config), partition, progress=lambda: None)[0]
 
 
 def stored(config: Config) -> Iterator[tuple[str, Base, Iterator[Key]]]:
     """The group's stored keys, by partition of the input. It changes nothing and disturbs no member."""
     cluster = Cluster(config.kafka)
     for partition in range(cluster.partition_count(topic(config))):
-        snapshots, _ = _read(cluster, topic(config), partition, progress=lambda: None)
+        snapshots = read(cluster, config, partition)
         if BASE in snapshots:
             keys = (loads(data, Key) for name, data in snapshots.items() if name.startswith(KEY))
             yield names.source(names.input_topic(config), partition), loads(snapshots[BASE], Base), keys
@@ -66,7 +64,9 @@ class StateStore:
         self._input_topic = names.input_topic(config)
         self._control_topic = control.topic(config)
         self._chunk_counts: dict[str, int] = {}
-        self._writer = cluster.transactional_writer(f"{self._topic}-{partition}")
+        limit = int(cluster.topic_configs(self._topic).get("max.message.bytes", CAUTIOUS_MESSAGE_BYTES))
+        self._chunk_bytes = min(CHUNK_BYTES, max(int(CHUNK_SHARE * limit) - MAX_NAME_BYTES, limit // 2, 1))
+        self._writer = cluster.transactional_writer(f"{self._topic}-{partition}", min(self._chunk_bytes, BATCH_BYTES))
 
     def take(self, progress: Callable[[], None]) -> dict[str, bytes]:
         """Become the only writer, then read all snapshots by name."""
@@ -79,7 +79,7 @@ class StateStore:
         self, writes: Writes, notes: Sequence[control.Note] = (), position: tuple[int, Membership] | None = None
     ) -> bool:
         """Store snapshots, notes and the group's offset in one transaction. False if a rebalance came in between."""
-        chunks = {name: _chunks(value) for name, value in writes.items()}
+        chunks = {name: _chunks(value, self._chunk_bytes) for name, value in writes.items()}
         messages = [Outgoing(self._control_topic, 0, None, control.encode(note)) for note in notes]
         for name, parts in chunks.items():
             # Tombstones delete what a longer snapshot of the same name left behind.
@@ -101,9 +101,9 @@ class StateStore:
         self._writer.close()
 
 
-def _chunks(value: object) -> list[bytes]:
+def _chunks(value: object, size: int) -> list[bytes]:
     data = b"" if value is None else dumps(value)
-    return [data[start : start + CHUNK_BYTES] for start in range(0, len(data), CHUNK_BYTES)]
+    return [data[start : start + size] for start in range(0, len(data), size)]
 
 
 def _read(

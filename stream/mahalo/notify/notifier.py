@@ -28,7 +28,15 @@ class _Source:
     """By id."""
     backlog_until: float | None
     """When a new group started on this partition, for as long as it has not caught up."""
+    former_ids: dict[str, str]
+    """For an incident that was found again when its key was learned again, the id that receivers know it by."""
     reconciled: bool = False
+
+    def as_known(self, incident: Incident) -> Incident:
+        if incident.id not in self.former_ids:
+            return incident
+        former = self.former_ids.pop(incident.id) if incident.resolution else self.former_ids[incident.id]
+        return incident.changed(id=former)
 
 
 class Notifier:
@@ -49,6 +57,7 @@ class Notifier:
         news = []
         for incident in incidents:
             state = self._source(incident.source)
+            incident = state.as_known(incident)
             before = state.open.pop(incident.id, None)
             if not incident.resolution:
                 state.open[incident.id] = incident
@@ -82,6 +91,7 @@ class Notifier:
         return {
             "version": VERSION,
             "backlog_until": self._source(source).backlog_until,
+            "former_ids": dict(self._source(source).former_ids),
             "receivers": {channel.name: saved for channel in self._channels if (saved := channel.export(source))},
         }
 
@@ -94,9 +104,12 @@ class Notifier:
         """
         if saved.get("version", VERSION) > VERSION:
             raise UserError(f"the notifications stored for {source} are from a newer Mahalo; run that version")
-        open_incidents = {incident.id: incident for incident in incidents}
+        incidents = list(incidents)
         backlog_until = saved.get("backlog_until") or (time.time() if backlog else None)
-        self._sources[source] = _Source(open_incidents, backlog_until)
+        state = _Source({}, backlog_until, _former_ids(saved, incidents))
+        open_incidents = {incident.id: incident for incident in map(state.as_known, incidents)}
+        state.open = open_incidents
+        self._sources[source] = state
         receivers = dict(saved.get("receivers", {}))
         for channel in self._channels:
             share = receivers.pop(channel.name, {})
@@ -133,3 +146,15 @@ class Notifier:
         if source not in self._sources:
             self.restore(source, {}, [])
         return self._sources[source]
+
+
+def _former_ids(saved: Mapping[str, Any], incidents: list[Incident]) -> dict[str, str]:
+    """An open incident that no receiver knows of carries on its key's last one, if that is known and has vanished."""
+    told = {id: key for share in saved.get("receivers", {}).values() for id, key in share.get("told", {}).items()}
+    former = {each.id: id for each in incidents if (id := saved.get("former_ids", {}).get(each.id))}
+    still_open = {former.get(each.id, each.id) for each in incidents}
+    vanished = {key: id for id, key in told.items() if id not in still_open}
+    for each in incidents:
+        if each.kind == "anomaly" and each.key in vanished and former.get(each.id, each.id) not in told:
+            former[each.id] = vanished[each.key]
+    return former

@@ -95,6 +95,7 @@ class Collector:
         yield self._family("notifications_pending", "Notifications that wait for delivery.", pending, "receiver")
         yield self._family("healthy", "1 if /healthz passes.", not monitor.unhealthy())
         yield self._family("ready", "1 if /readyz passes.", not (monitor.unhealthy() or monitor.unready()))
+        yield self._family("settings_conflict", "1 if another member has other settings.", bool(monitor.conflict()))
 
     def _family(self, name: str, text: str, values: Values, *labels: str) -> Metric:
         """A counter if the name says so, else a gauge. `values` is keyed by `labels`; None gives no series."""

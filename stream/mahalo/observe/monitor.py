@@ -83,15 +83,17 @@ def _urgency(incident: Incident) -> tuple[bool, int, float]:
 class Monitor:
     """A pipeline sink that counts. Other threads read it while they hold `lock`, and never touch a model.
 
-    The three callables are called on those threads: replace them with ones that are quick and thread-safe.
+    The four callables are called on those threads: replace them with ones that are quick and thread-safe.
     """
 
     def __init__(self, config: Config) -> None:
-        self.config = config
+        self.configure(config)
         self.unhealthy: Callable[[], str | None] = lambda: None
         """Why the process should be restarted, if it should."""
         self.unready: Callable[[], str | None] = lambda: None
         """Why it is not scoring, if it is not."""
+        self.conflict: Callable[[], str | None] = lambda: None
+        """How the members of its group disagree, if they do."""
         self.deliveries: Callable[[], Mapping[str, Mapping[str, int]]] = dict
         """By receiver: how many notifications are `pending`, and running totals of each other outcome."""
         self.lock = threading.Lock()
@@ -105,7 +107,6 @@ class Monitor:
         self.adoptions = 0
         self.refreshes = 0
         self.threshold: float | None = None
-        self.promised_alarm_ratio = config.alarm.false_alarm_rate if isinstance(config.alarm.threshold, str) else None
         self.last_record: float | None = None
         self.distance = Histogram(DISTANCE_BOUNDS)
         self.score = Histogram(SCORE_BOUNDS)
@@ -113,9 +114,13 @@ class Monitor:
         self.seconds: deque[Second] = deque(maxlen=CHART_SECONDS)
         self.recent: deque[Incident] = deque(maxlen=RECENT_INCIDENTS)
         self.totals = Totals.of([])
-        self._pinned_keys = set(config.http.pinned_keys)
         self._refreshed: dict[str, int] = {}
         self._samples_by_source: dict[str, Counter[str]] = {}
+
+    def configure(self, config: Config) -> None:
+        self.config = config
+        self.promised_alarm_ratio = config.alarm.false_alarm_rate if isinstance(config.alarm.threshold, str) else None
+        self._pinned_keys = set(config.http.pinned_keys)
 
     def __call__(self, outcome: Outcome) -> None:
         with self.lock:

@@ -23,6 +23,7 @@ def status(monitor: Monitor) -> bytes:
         "now": now,
         "unhealthy": monitor.unhealthy(),
         "unready": monitor.unready(),
+        "conflict": monitor.conflict(),
         **totals._asdict(),
         "worst": [incident.model_dump() for incident in totals.worst],
     }

@@ -7,12 +7,17 @@ from typing import Literal, NamedTuple
 
 from mahalo import memory
 from mahalo.config import Config
-from mahalo.errors import ServiceError
-from mahalo.kafka import names, permissions, reader
+from mahalo.errors import ServiceError, UserError
+from mahalo.kafka import names, permissions, reader, store, topics
 from mahalo.kafka.cluster import Cluster
 from mahalo.model.fleet import warmup_records
 from mahalo.notify.receivers import senders
+from mahalo.pipeline import Pipeline
+from mahalo.service import descriptors
+from mahalo.service.journal import Journal
+from mahalo.service.recovery import RELEARN_ADVICE, load_base
 from mahalo.state.archive import load_reference
+from mahalo.state.snapshot import Key, UnusableState, loads
 from mahalo.survey.summary import Summary
 from mahalo.survey.topic import TopicSample
 
@@ -26,18 +31,43 @@ class Finding(NamedTuple):
     text: str
 
 
-def findings(config: Config) -> Iterator[Finding]:
+def access(config: Config) -> Iterator[Finding]:
+    """Rehearses the start of `run`, up to where it joins its group."""
     load_reference(config)
     receivers = senders(config)
     yield Finding("ok", "config", f"detector {config.name}, receivers: {len(receivers)}")
 
+    cluster = Cluster(config.kafka)
     topic = names.input_topic(config)
-    partitions = Cluster(config.kafka).partition_count(topic)
+    partitions = cluster.partition_count(topic)
     yield Finding("ok", "connection", f"{', '.join(config.kafka.brokers)}; partitions of {topic}: {partitions}")
 
     missing = [Finding("FAIL", "permissions", text) for text in permissions.missing(config)]
     allowed = Finding("ok", "permissions", f"group {names.group(config)} may use its topics and transactions")
     yield from missing or [allowed]
+
+    unfit = []
+    for wanted in topics.own(config, partitions) + topics.outputs(config, partitions):
+        try:
+            topics.prepare(cluster, config, wanted, rehearse=True)
+        except (UserError, ServiceError) as error:
+            unfit.append(Finding("FAIL", "topics", str(error)))
+    yield from unfit or [Finding("ok", "topics", "each is fit for its job, or can be created")]
+
+
+def findings(config: Config) -> Iterator[Finding]:
+    yield from access(config)
+    cluster = Cluster(config.kafka)
+    partitions = cluster.partition_count(names.input_topic(config))
+    try:
+        yield from (Finding("note", "topics", text) for text in topics.weakly_replicated(cluster, config))
+        yield _stored_state(cluster, config)
+    except (UserError, ServiceError) as error:
+        yield Finding("FAIL", "state", str(error))
+    try:
+        descriptors.require_room(partitions, cluster.broker_count())
+    except UserError as error:
+        yield Finding("FAIL", "open files", str(error))
 
     try:
         sample = TopicSample(reader.latest(config, SAMPLE_MESSAGES))
@@ -52,6 +82,32 @@ def findings(config: Config) -> Iterator[Finding]:
     else:
         yield Finding("note", "records", "there is no usable record to estimate from")
     yield from (Finding("FAIL", kind, text) for kind, text in problems.items())
+
+
+def _stored_state(cluster: Cluster, config: Config) -> Finding:
+    """Loads each partition's snapshots as a recovery would, and holds one key's model at a time."""
+    state_topic = store.topic(config)
+    keys = 0
+    changed: dict[str, None] = {}
+    partitions = cluster.partition_count(names.input_topic(config))
+    own = config.for_partition(partitions)
+    for partition in range(min(cluster.describe([state_topic])[state_topic].partitions, partitions)):
+        if not (snapshots := store.read(cluster, config, partition)):
+            continue
+        journal = Journal(Pipeline(own, names.source(names.input_topic(config), partition)))
+        try:
+            _, head = load_base(journal, snapshots)
+            for name in [name for name in snapshots if name.startswith(store.KEY)]:
+                key = loads(snapshots.pop(name), Key)
+                journal.restore_key(key)
+                journal.pipeline.models.reset(key.name)
+                keys += 1
+        except UnusableState as error:
+            raise UserError(f"cannot use the state of {journal.pipeline.source}: {error}. {RELEARN_ADVICE}") from None
+        changed |= dict.fromkeys(journal.recovered(head.offset, own))
+    if changed:
+        return Finding("note", "state", f"{keys} stored keys carry on with other settings: {'; '.join(changed)}")
+    return Finding("ok", "state", f"{keys} stored keys carry on" if keys else "no key is stored yet")
 
 
 def _estimates(config: Config, summary: Summary, partitions: int) -> Iterator[Finding]:

@@ -1,16 +1,17 @@
 """Decides when a partition's journal is stored, and stores it while scoring goes on."""
 
+import math
 import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 from mahalo.errors import ServiceError
 from mahalo.kafka import control, outputs
 from mahalo.kafka.group import Membership
-from mahalo.kafka.store import BASE, KEY, StateStore, Writes
-from mahalo.service.journal import Journal
+from mahalo.kafka.store import BASE, HEAD, KEY, StateStore, Writes
+from mahalo.service.journal import Head, Journal
 
 COMMIT_EVERY = 1.0
 """In seconds, and so about how much output a crash repeats."""
@@ -43,6 +44,8 @@ class Committer:
         """Seconds of processing since the last round began."""
         self.failing = True
         """Whether no commit has succeeded yet, or the latest to end did not."""
+        self.has_stored_all = False
+        """Whether every key has been stored, or has had nothing to store, at some time since the recovery."""
         self._journal = journal
         self._store = store
         self._replayable = replayable
@@ -50,7 +53,7 @@ class Committer:
         """The latest of each snapshot that is not a key's, so that it is written only when it changes."""
         self._under_way: _Commit | None = None
         self._commit_began = 0.0
-        self._round_began = time.time()
+        self._round_began = min(journal.floor_time or math.inf, time.time())
         self._stored_until = self._round_began
         self._group_began = self._round_began if new else 0.0
 
@@ -109,7 +112,8 @@ class Committer:
         else:
             self._stored |= {name: value for name, value in commit.writes.items() if not name.startswith(KEY)}
             if BASE in commit.writes:
-                self._stored_until = self._round_began
+                self._stored_until = cast(Head, commit.writes[HEAD]).floor_time
+            self.has_stored_all |= BASE in commit.writes or not (self._journal.changed or self._journal.round)
         return True
 
     def require_success(self) -> None:

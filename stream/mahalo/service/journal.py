@@ -5,6 +5,7 @@ it began: the floor. Each commit stores a `Head`: the offset reached, and the ed
 the keys, then feed the messages from the floor to the head; each key skips what its own snapshot already holds.
 """
 
+import time
 from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -39,6 +40,8 @@ class Head(msgspec.Struct):
     serial: int
     edits: list[Edit]
     clock: float
+    floor_time: float = 0.0
+    """When the last complete round began, in Unix seconds. Format 1 does not say."""
 
 
 class Journal:
@@ -49,6 +52,7 @@ class Journal:
         self.offset = 0
         """Of the next message."""
         self.floor = 0
+        self.floor_time = 0.0
         self.round: Base | None = None
         """What the round that is under way will store last."""
         self.changed: set[str] = set()
@@ -56,6 +60,7 @@ class Journal:
         self._unstored: set[str] = set()
         """The keys that the present round has yet to store."""
         self._decoder = Decoder(pipeline.config.input)
+        self._round_time = 0.0
         self._serial = 0
         self._edits: list[Edit] = []
         self._edits_to_replay: deque[Edit] = deque()
@@ -68,6 +73,7 @@ class Journal:
         self.pipeline.admission.horizon = head.clock
         self.offset = base.offset
         self.floor = base.offset
+        self.floor_time = head.floor_time
         self._serial = head.serial
         self._edits = head.edits
         self._edits_to_replay = deque(head.edits)
@@ -120,6 +126,7 @@ class Journal:
     def begin_round(self) -> None:
         self._serial += 1
         self.round = self.pipeline.export_base(self.offset, self._serial)
+        self._round_time = time.time()
         self._unstored |= self.changed
         self.changed = set()
 
@@ -136,8 +143,10 @@ class Journal:
             self._edits = [edit for edit in self._edits if edit.serial >= self.round.serial]
             writes[BASE] = self.round
             self.floor = self.round.offset
+            self.floor_time = self._round_time
             self.round = None
-        writes[HEAD] = Head(self.offset, self._serial, list(self._edits), self.pipeline.admission.clock)
+        clock = self.pipeline.admission.clock
+        writes[HEAD] = Head(self.offset, self._serial, list(self._edits), clock, self.floor_time)
         return writes
 
     def _note_changes(self, outcome: Outcome) -> None:

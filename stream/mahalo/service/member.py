@@ -14,6 +14,7 @@ from mahalo.kafka.group import OutOfRange, Retriable
 from mahalo.kafka.messages import Message
 from mahalo.observe.monitor import Monitor
 from mahalo.pipeline import Pipeline
+from mahalo.service import descriptors
 from mahalo.service.partition import Partition, Shared
 from mahalo.service.recovery import Recovery
 from mahalo.service.watchdog import Watchdog
@@ -51,6 +52,8 @@ class Member:
         self._topic = names.input_topic(shared.config)
         self._recovering: dict[int, Recovery] = {}
         self._live: dict[int, Partition] = {}
+        self._failing_since: dict[int, float] = {}
+        """When each partition first went back to its last commit, until it has stored all its keys again."""
         self._joined = False
         self._last_joined = time.monotonic()
         self._maintained_at = time.monotonic()
@@ -156,6 +159,8 @@ class Member:
                     partition.maintain(self._consumer.position(number) or partition.journal.offset, membership)
                     self._watchdog.expect(f"reading {partition.source}", pending=partition.lag.messages > 0)
                     self._watchdog.expect(f"committing {partition.source}", pending=partition.committer.failing)
+                    if partition.committer.has_stored_all:
+                        self._failing_since.pop(number, None)
 
     def _report(self) -> None:
         began = time.monotonic()
@@ -166,6 +171,7 @@ class Member:
     def _start(self, number: int) -> Partition | None:
         """The partition, once it has been recovered."""
         if number not in self._recovering:
+            descriptors.require_room(len(self._consumer.assignment()), self._shared.brokers)
             self._recover(number)
         task = self._recovering[number].task
         if not task.done():
@@ -173,6 +179,8 @@ class Member:
         task.result()  # Raises what the recovery raised.
         partition = Partition(self._shared, number, self._recovering.pop(number))
         self._live[number] = partition
+        if number in self._failing_since:  # An offset alone may commit where keys cannot, and would hide that.
+            partition.committer.begin_round()
         self._watchdog.expect(f"recovering {partition.source}", pending=False)
         self._consumer.seek(number, partition.journal.offset)
         self._consumer.resume(number)
@@ -227,7 +235,8 @@ class Member:
     def _restart(self, number: int, reason: str) -> None:
         """Whatever went wrong, the last commit is right: go back to it."""
         log.warning("%s goes back to its last commit: %s", self._source(number), reason)
-        self._watchdog.expect(f"committing {self._source(number)}")  # So that retries cannot go on for ever.
+        since = self._failing_since.setdefault(number, time.monotonic())
+        self._watchdog.resume(f"committing {self._source(number)}", since)  # So that retries cannot go on for ever.
         self._consumer.pause([number])
         self._release(number)
         self._recover(number, RETRY_AFTER)
@@ -235,6 +244,7 @@ class Member:
     def _drop(self, numbers: Iterable[int]) -> None:
         for number in numbers:
             self._release(number)
+            self._failing_since.pop(number, None)
             self._watchdog.expect(f"committing {self._source(number)}", pending=False)
 
     def _release(self, number: int) -> None:

@@ -37,6 +37,7 @@ class Shared(NamedTuple):
 
     config: Config
     cluster: Cluster
+    brokers: int
     sinks: Sequence[Sink]
     library: Library
     notifier: Notifier
@@ -79,7 +80,7 @@ class Partition:
         self.source = self.pipeline.source
         self.lag = _Lag()
         self.committer = Committer(self.journal, recovered.store, replayable=shared.replayable, new=recovered.new)
-        self.committer.writes = recovered.discarded
+        self.committer.writes = recovered.first_writes
         self._shared = shared
         self._number = number
         self._marks = recovered.marks

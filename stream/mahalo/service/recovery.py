@@ -3,22 +3,26 @@
 import logging
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from mahalo.errors import ServiceError, UserError
 from mahalo.kafka import control, names, store
 from mahalo.kafka.cluster import Cluster, PartitionReader
+from mahalo.kafka.messages import decode
 from mahalo.kafka.store import BASE, HEAD, KEY, MARKS, OUTBOX, StateStore, Writes
 from mahalo.pipeline import Pipeline
+from mahalo.records.messages import Decoder
 from mahalo.service.committer import in_background
 from mahalo.service.journal import Head, Journal
 from mahalo.state.snapshot import Base, Key, UnusableState, loads
 
 log = logging.getLogger(__name__)
 
+RELEARN_ADVICE = "To discard what cannot be used and learn it again: mahalo run --relearn"
 CONCURRENT_RECOVERIES = 4
 """Each holds a partition's snapshots in memory beside its models."""
 _TURNS = threading.Semaphore(CONCURRENT_RECOVERIES)
@@ -36,10 +40,24 @@ class Marks(msgspec.Struct):
     arrivals: int = 0
 
 
+def load_base(journal: Journal, snapshots: dict[str, bytes]) -> tuple[Marks, Head]:
+    """Take a new journal back to its floor, unless the snapshots cannot be used with its config."""
+    config = journal.pipeline.config
+    marks = loads(snapshots.get(MARKS, b""), Marks)
+    if (marks.group, marks.topic) != (names.group(config), names.input_topic(config)):
+        owner = f"group {marks.group} reading {marks.topic}"
+        raise UserError(f"topic {store.topic(config)} has the state of {owner}; set another state.topic")
+    base = loads(snapshots.get(BASE, b""), Base)
+    head = loads(snapshots.get(HEAD, b""), Head)
+    base.check(config)
+    journal.restore(head, base)
+    return marks, head
+
+
 class Recovery:
     """Runs on its own thread after `delay`. The public attributes are ready once `task` has succeeded.
 
-    With `relearn`, unusable state is discarded, not refused. `on_progress` is called whenever it gets further.
+    With `relearn`, unusable state is learned again, not refused. `on_progress` is called whenever it gets further.
     """
 
     def __init__(
@@ -56,9 +74,10 @@ class Recovery:
         self.store: StateStore
         self.marks: Marks
         self.new = True
-        """Whether nothing was stored."""
+        """Whether there is nothing to carry on from."""
         self.outbox: dict[str, Any] = {}
-        self.discarded: Writes = {}
+        self.first_writes: Writes = {}
+        """What must go with the first commit, in place of the snapshots that could not be used."""
         self.unscored_from = 0
         """No former owner has scored anything from this offset on."""
         self._cluster = cluster
@@ -108,12 +127,17 @@ class Recovery:
                 log.error("%s was recreated or cut short; its baselines carry on from its first message", self._source)
                 wanted = start
             elif head:
+                self._relearn_keys(reader, start, head)
                 self._replay(reader, start, head.offset)
+            elif wanted is None:
+                self.new = True
+            elif not self.new:
+                self._relearn_all(reader, start, min(wanted, end))
         if head:
             if changed := self.journal.recovered(head.offset, self._config):
                 log.warning("%s: settings change at offset %d: %s", self._source, head.offset, "; ".join(changed))
             self.unscored_from = end
-        elif wanted is not None:
+        elif self.new and wanted is not None:
             log.warning("%s has no stored baselines; they are learned from offset %d on", self._source, wanted)
 
         offset = self.journal.offset if wanted is None else wanted
@@ -145,30 +169,21 @@ class Recovery:
         self.new = not snapshots
         if self.new:
             return None
+        with suppress(UnusableState):  # Even if all else is discarded, no command must be carried out twice.
+            self.marks = loads(snapshots.get(MARKS, b""), Marks)
         if OUTBOX in snapshots:
             with self._if_unusable_discard([OUTBOX]):
                 self.outbox = loads(snapshots[OUTBOX], dict[str, Any])
         keys = [name for name in snapshots if name.startswith(KEY)]
         head = None
         with self._if_unusable_discard(keys):
-            head = self._load_base(snapshots, current)
+            self.marks, head = load_base(self.journal, snapshots)
         if head is None:
             return None
         for name in keys:
             with self._if_unusable_discard([name], f"the snapshot of key {name.removeprefix(KEY)!r} in"):
                 self.journal.restore_key(loads(snapshots.pop(name), Key))
             self._progress()
-        return head
-
-    def _load_base(self, snapshots: dict[str, bytes], current: Marks) -> Head:
-        self.marks = loads(snapshots.get(MARKS, b""), Marks)
-        if (self.marks.group, self.marks.topic) != (current.group, current.topic):
-            owner = f"group {self.marks.group} reading {self.marks.topic}"
-            raise UserError(f"topic {store.topic(self._config)} has the state of {owner}; set another state.topic")
-        base = loads(snapshots.get(BASE, b""), Base)
-        head = loads(snapshots.get(HEAD, b""), Head)
-        base.check(self._config)
-        self.journal.restore(head, base)
         return head
 
     def _replay(self, reader: PartitionReader, start: int, end: int) -> None:
@@ -180,10 +195,35 @@ class Recovery:
             for _ in self.journal.feed(messages):
                 self._progress()
 
+    def _relearn_all(self, reader: PartitionReader, start: int, end: int) -> None:
+        """Like a replay, this writes no result and tells no receiver."""
+        log.info("%s: learning again from offsets %d to %d", self._source, start, end)
+        self._start_at(start)
+        self.first_writes |= self.journal.checkpoint()  # After a crash, the next owner replays from here too.
+        self._replay(reader, start, end)
+
+    def _relearn_keys(self, reader: PartitionReader, start: int, head: Head) -> None:
+        """Make the discarded keys' snapshots anew, as of the head, from their own records."""
+        keys = {name.removeprefix(KEY) for name in self.first_writes if name.startswith(KEY)}
+        if not keys:
+            return
+        pipeline = Pipeline(self._config, self._source)
+        decoder = Decoder(self._config.input)
+        for messages in reader.read(start, head.offset):
+            for batch, timestamps in decode(decoder, messages):
+                rows = np.flatnonzero(np.array([name in keys for name in batch.keys.names])[batch.keys.codes])
+                pipeline.process(batch.take(rows), timestamps[rows])
+            self._progress()
+        for name in filter(pipeline.has_state, keys):
+            key = pipeline.export(name, head.offset, head.serial)
+            self.first_writes[KEY + name] = key
+            self.journal.restore_key(key)
+
     def _store_every_key(self) -> None:
         self.journal.begin_round()
         while self.journal.round:
-            self.store.commit(self.journal.checkpoint())
+            self.store.commit(self.first_writes | self.journal.checkpoint())
+            self.first_writes = {}
             self._progress()
 
     def _start_at(self, offset: int) -> None:
@@ -199,7 +239,6 @@ class Recovery:
         except UnusableState as error:
             problem = f"cannot use {what} {self._source}: {error}"
             if not self._relearn:
-                advice = "Nothing was changed. To discard what cannot be used and learn it again: mahalo run --relearn"
-                raise UserError(f"{problem}. {advice}") from None
+                raise UserError(f"{problem}. Nothing was changed. {RELEARN_ADVICE}") from None
             log.warning("%s; discarding it", problem)
-            self.discarded |= dict.fromkeys(snapshots)
+            self.first_writes |= dict.fromkeys(snapshots)

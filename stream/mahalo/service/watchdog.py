@@ -29,6 +29,11 @@ class Watchdog:
             else:
                 self._since.pop(task, None)
 
+    def resume(self, task: str, since: float) -> None:
+        """The task is unfinished, and has been since this time of the monotonic clock."""
+        with self._lock:
+            self._since[task] = min(since, self._since.get(task, since))
+
     def progress(self, task: str) -> None:
         """Start an unfinished task's time afresh."""
         with self._lock:

@@ -55,11 +55,12 @@ function showState(kind, text) {
 }
 
 function show(status) {
-  const { name, open, worst, recent, unhealthy, unready } = status;
+  const { name, open, worst, recent, unhealthy, unready, conflict } = status;
   const problems = Object.values(status.problems);
   const latest = status.last_record;
   document.title = `${open ? `(${open}) ` : ""}Mahalo: ${name}`;
   if (unhealthy) showState("critical", `Unhealthy: ${unhealthy}`);
+  else if (conflict) showState("critical", `Conflict: ${conflict}`);
   else if (unready) showState("warning", `Not ready: ${unready}`);
   else if (latest === null) showState("warning", "Waiting for records");
   else if (status.now - latest > 60) showState("warning", `No records since ${clock(latest)}`);
