@@ -83,9 +83,8 @@ def test_killed_and_frozen_brokers_lose_nothing_and_stall_nothing(deploy, three_
             detector.kafka = Kafka(addresses[node - 1]).afresh()
             traffic.settle()
             committed = time.monotonic() - began
-            print(
-                f"broker {node} {fault}: produced after {produced:.0f} s, committed after {committed:.0f} s", flush=True
-            )
+            delays = f"produced after {produced:.0f} s, committed after {committed:.0f} s"
+            print(f"broker {node} {fault}: {delays}", flush=True)
             lags.append(committed - produced)
             for member in traffic.members:
                 member.ready()

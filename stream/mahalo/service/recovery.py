@@ -210,9 +210,10 @@ class Recovery:
         pipeline = Pipeline(self._config, self._source)
         decoder = Decoder(self._config.input)
         for messages in reader.read(start, head.offset):
-            for batch, timestamps in decode(decoder, messages):
-                rows = np.flatnonzero(np.array([name in keys for name in batch.keys.names])[batch.keys.codes])
-                pipeline.process(batch.take(rows), timestamps[rows])
+            for records in decode(decoder, messages):
+                for batch, timestamps in pipeline.assembler.process(*records):
+                    rows = np.flatnonzero(np.array([name in keys for name in batch.keys.names])[batch.keys.codes])
+                    pipeline.process(batch.take(rows), None if timestamps is None else timestamps[rows])
             self._progress()
         for name in filter(pipeline.has_state, keys):
             key = pipeline.export(name, head.offset, head.serial)
