@@ -118,7 +118,7 @@ def _take(state: State, rules: Rules, samples: Samples, row: int, closed: Closed
     time = samples.times[row]
     interval = _interval_of(rules, time)
     if not own.live:
-        if partition.keys >= rules.max_keys:
+        if _is_full(state, rules):
             _tick(state, rules, time)  # Or nothing would ever make room, once all keys that are held have gone.
             return TOO_MANY_KEYS
         own.live = True
@@ -142,6 +142,12 @@ def _take(state: State, rules: Rules, samples: Samples, row: int, closed: Closed
             _close_before(state, rules, key, _interval_of(rules, time - rules.lateness), row, closed)
     own.heard = partition.clock
     return _add(state, rules, samples, row, _slot_for(state, key, interval), tallies)
+
+
+@compiled
+def _is_full(state: State, rules: Rules) -> bool:
+    partition = state.partition[0]
+    return bool(partition.keys >= rules.max_keys or partition.series >= rules.max_series)
 
 
 @compiled
@@ -277,7 +283,7 @@ def _accumulate(cell: Any, statistic: int, time: float, value: float) -> None:
 def _sweep(state: State, rules: Rules, row: int, closed: Closed) -> None:
     """Let time pass for the keys that are quiet."""
     partition = state.partition[0]
-    crowded = partition.keys >= rules.max_keys or partition.series >= rules.max_series
+    crowded = _is_full(state, rules)
     for key in range(len(state.keys)):
         own = state.keys[key]
         overdue = partition.clock - own.heard - rules.patience

@@ -107,7 +107,8 @@ class Namer:
         field = dict(series.value_names).get(field.rpartition(".")[2], field)
         if series.metric and field in ("", "value"):
             return series.metric
-        return f"{series.metric}.{field}" if series.metric else field
+        is_said_already = series.metric in field.split(".")[:-1]
+        return f"{series.metric}.{field}" if series.metric and not is_said_already else field
 
     def _source(self, name: str, series: Series, statistic: int) -> Source | None:
         settings = self._settings

@@ -1,8 +1,9 @@
 """InfluxDB's line protocol, which Telegraf writes by default: `cpu,host=a idle=97.5,cores=8i 1700000000000000000`."""
 
 import math
-from itertools import chain
-from operator import itemgetter
+import re
+from itertools import chain, repeat
+from operator import contains, itemgetter
 from typing import Any
 
 import numpy as np
@@ -11,45 +12,46 @@ from line_protocol_parser import LineFormatError, parse_line
 from mahalo.records import limits
 from mahalo.records.batch import Names, Reject
 from mahalo.records.cells import packed
-from mahalo.records.json_parser import Many, nonblank_lines
+from mahalo.records.json_parser import Many
 from mahalo.records.points import Points
 
 _ERRORS = (LineFormatError, ValueError, OverflowError)
 _EMPTY = Reject("malformed", "the message holds no line of Influx line protocol")
+_TEXT = r'="(?:[^"\\]|\\.){0,65536}+"(?=[, \r\n]|$)'  # InfluxDB's limit. It may hold line ends.
+_LINE = re.compile(rf"(?:{_TEXT}|[^\n])++", re.DOTALL)
 
 
 def parse(values: list[bytes]) -> list[Any]:
     """For each value a line's parts, `Many` or a `Reject`."""
-    parsed: list[Any] = []
-    rest = map(parse_line, values)
-    while len(parsed) < len(values):
-        try:
-            parsed.extend(rest)  # Keeps what came before a failure, and carries on after it the next time.
-        except _ERRORS:
-            parsed.append(None)
-    if None not in parsed:
-        return parsed
-    # Several lines, a comment or a mistake.
-    return [line or _lines(value) for line, value in zip(parsed, values, strict=True)]
+    # The parser must never see bytes that are not UTF-8: they crash it.
+    texts = list(map(str.strip, map(bytes.decode, values, repeat("utf-8"), repeat("replace"))))
+    if not any(map(contains, texts, repeat("\n"))):  # A line to a message, as Telegraf sends them by default.
+        return [line or _EMPTY for line in _parse_lines(texts)]
+    return list(map(_message, texts))
 
 
 def starts_with_a_line(data: bytes) -> bool:
-    first = next(filter(None, map(_line, nonblank_lines(data))), None)
-    return isinstance(first, dict)
+    [message] = parse([data])
+    return isinstance(message[0] if type(message) is Many else message, dict)
 
 
-def _lines(value: bytes) -> Any:
-    lines = nonblank_lines(value)
+def _message(text: str) -> Any:
+    lines = list(filter(str.strip, _LINE.findall(text) if '"' in text else text.split("\n")))
     if len(lines) > limits.MESSAGE_RECORDS:
         return limits.TOO_MANY_RECORDS
-    return Many(filter(None, map(_line, lines))) or _EMPTY
+    return Many(filter(None, _parse_lines(lines))) or _EMPTY
 
 
-def _line(line: bytes) -> Any:
-    try:
-        return parse_line(line)
-    except _ERRORS as error:
-        return Reject("malformed", f"not Influx line protocol: {error}")
+def _parse_lines(lines: list[str]) -> list[Any]:
+    """A comment gives None."""
+    parsed: list[Any] = []
+    rest = map(parse_line, lines)
+    while len(parsed) < len(lines):
+        try:
+            parsed.extend(rest)  # Keeps what came before a failure, and carries on after it the next time.
+        except _ERRORS as error:
+            parsed.append(Reject("malformed", f"not Influx line protocol: {error}"))
+    return parsed
 
 
 def points(lines: list[Any]) -> Points:

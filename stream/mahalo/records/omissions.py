@@ -3,10 +3,17 @@
 import logging
 
 from mahalo.errors import UserError
-from mahalo.records import limits
+from mahalo.records import limits, ordering
 from mahalo.records.batch import Batch
 
 log = logging.getLogger(__name__)
+
+_MANY_TIES = 0.3  # Two series in turn make a half.
+_LISTED_FIELDS = 3
+_SEVERAL_SERIES = (
+    "many rows of a key have the same time. If they are of different series, told apart by %s, "
+    "then these results are wrong; `mahalo init` proposes a config that fits"
+)
 
 
 class Omissions:
@@ -18,6 +25,8 @@ class Omissions:
         self._empty = True
 
     def note(self, batch: Batch) -> None:
+        if self._empty and batch.words and batch.series is None and ordering.share_of_ties(batch) > _MANY_TIES:
+            log.warning(_SEVERAL_SERIES, " or ".join(list(batch.words)[:_LISTED_FIELDS]))
         self._empty = False
         if batch.rejects and not self._cause:
             self._cause = next(iter(batch.rejects.values())).detail

@@ -28,6 +28,12 @@ def _steps(batch: Batch) -> tuple[int, int]:
     return int((steps < 0).sum()), int((steps > 0).sum())
 
 
+def share_of_ties(batch: Batch) -> float:
+    """Of the rows, those that have the key and the time of another."""
+    order = np.lexsort((batch.times, batch.keys.codes))
+    return np.count_nonzero((np.diff(batch.times[order]) == 0) & (np.diff(batch.keys.codes[order]) == 0)) / len(batch)
+
+
 def is_newest_first(batch: Batch) -> bool:
     backwards, forwards = _steps(batch)
     return backwards > _LATE_RECORDS + 10 * forwards

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 import numpy as np
 from google.protobuf.message import DecodeError
-from opentelemetry.proto.metrics.v1.metrics_pb2 import MetricsData
+from opentelemetry.proto.metrics.v1.metrics_pb2 import MetricsData, SummaryDataPoint
 
 from mahalo.config.input import InputSettings, matches
 from mahalo.records import limits, otlp_json
@@ -90,7 +90,8 @@ def _number(point: Any) -> tuple[float, ...]:
 
 
 def _histogram(point: Any) -> tuple[float, ...]:
-    return point.count, point.sum if point.HasField("sum") else math.nan
+    has_sum = isinstance(point, SummaryDataPoint) or point.HasField("sum")
+    return point.count, point.sum if has_sum else math.nan
 
 
 def _attributes(attributes: Iterable[Any]) -> dict[str, str]:

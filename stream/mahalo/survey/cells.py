@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -23,6 +24,8 @@ _ROWS_OF_LATER_BATCHES = 1000
 _TEXT_FIELDS = 48  # Each one costs a sort of the sample.
 _NEARLY_ALL = 0.9  # Leaves room for a few damaged records.
 _PERIOD_TOLERANCE = 0.3  # A scrape may be this share of its period early or late.
+_REGULAR = 0.7
+_SAME_SCRAPE = 0.25  # Of the period.
 _UNSET: dict[str, object] = {"key": None, "mode": None, "features": None, "vector": None, "labels": [], "counters": []}
 
 
@@ -77,11 +80,15 @@ class Cells:
 
     def recurs(self, column: str) -> bool:
         """Whether its average value comes at least twice, as an id's or a message's does not."""
-        return 0 < 2 * len(self.words(column)) <= self.filled(column).sum()
+        return bool(0 < 2 * len(self.words(column)) <= self.filled(column).sum())
 
-    def groups(self, columns: Iterable[str]) -> Ints:
-        """A number for each combination of texts."""
-        groups = np.zeros(len(self), np.int64)
+    @cached_property
+    def has_message_keys(self) -> bool:
+        return self.is_everywhere(MESSAGE_KEY) and self.recurs(MESSAGE_KEY)
+
+    def groups(self, columns: Iterable[str], by_shape: bool = False) -> Ints:
+        """A number for each combination of texts, and `by_shape` for each set of fields that have values."""
+        groups = self._shapes if by_shape else np.zeros(len(self), np.int64)
         for column in columns:
             words, codes = self.texts[column]
             groups = np.unique(groups * len(words) + codes, return_inverse=True)[1]
@@ -90,8 +97,8 @@ class Cells:
     def determines(self, columns: Sequence[str], other: str) -> bool:
         return bool(self.groups([*columns, other]).max() == self.groups(columns).max())
 
-    def shapes(self) -> Ints:
-        """A number for each set of fields that records have values for."""
+    @cached_property
+    def _shapes(self) -> Ints:
         weights = np.random.default_rng(0).integers(1 << 40, size=len(self.batch.features))
         return np.unique(~np.isnan(self.batch.values) @ weights, return_inverse=True)[1]
 
@@ -115,6 +122,15 @@ class Rhythm:
         """The typical gap that is not zero."""
         gaps = self.gaps[self.gaps > 0]
         return float(np.median(gaps)) if len(gaps) else None
+
+    @property
+    def is_regular(self) -> bool:
+        return self.regularity > _REGULAR
+
+    @property
+    def same_scrape(self) -> float:
+        """Records that are this close belong to one moment."""
+        return _SAME_SCRAPE * (self.period or 0) if self.is_regular else 0
 
     @property
     def regularity(self) -> float:
@@ -165,11 +181,11 @@ def _text_fields(batch: Batch) -> list[str]:
         is_value = name in numbers and (names.holds_values(name) or np.isnan(numbers[name]).mean() < 1 - _NEARLY_ALL)
         if not is_value and not is_date(word):
             words.append(name)
-    holders = {name.rpartition(".")[0] for name in words if names.holds_tags(name.rpartition(".")[0])}
+    holders = {names.parent(name) for name in words if names.holds_tags(names.parent(name))}
     codes = []
     for name, values in numbers.items():
         named = names.key(name) or names.identifier(name) or names.status(name) or names.maybe_metric(name)
         is_whole = not np.nan_to_num(values % 1).any()
-        if name not in words and (name.rpartition(".")[0] in holders or (is_whole and named)):
+        if name not in words and (names.parent(name) in holders or (is_whole and named)):
             codes.append(name)
     return sorted([*words, *codes], key=lambda name: not (names.key(name) or names.metric(name)))

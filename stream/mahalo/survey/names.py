@@ -39,6 +39,7 @@ surely_time = _is("timestamp|datetime|date_time|time|date|ts")
 calendar = _is(
     "year|quarter|month|week|day|hour|minute|week_?day|day_?of_?(week|month|year)|hour_?of_?day|do[wy]|is_?weekend"
 )
+setting = _is("interval|period|version")
 identifier = _ends_in("id|uuid|index|idx|row|seq|sequence|serial|pid|port|unnamed_0|itemid|hostid")
 label = _ends_in(
     "labels?|class|y|anomaly|anomalous|outlier|attack|fault|failure|fraud|change_?point|(att|attack|anomaly|fault)_flag|"
@@ -81,9 +82,13 @@ counter = _has(
 level = _has("used|free|available|avail|percent|cached|temp|temperature|load\\d*|active|inactive|slab|mem|memory")
 
 
+def parent(name: str) -> str:
+    return name.rpartition(".")[0]
+
+
 def holds_values(name: str) -> bool:
     """Whether it says nothing of what is measured, as `Value`, `values.0` and `value.max` do not."""
-    return value(name) or _value_holder(name.rpartition(".")[0])
+    return value(name) or _value_holder(parent(name))
 
 
 def depth_in_metric(name: str) -> int:

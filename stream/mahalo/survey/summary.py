@@ -153,14 +153,12 @@ class Summary:
         settings = self._settings
         if settings.interval or settings.format == "float32":
             return None
-        proposed = layout.of_records(read, settings)
+        proposed = layout.of_records(read, settings.model_copy(update={"ignore": []}))
         if "aggregate" in proposed:  # Events may well be judged one by one.
             return None
-        telling = [name for part in ("metric", "key") if part in proposed for name in proposed[part].value]
+        telling = [name for role in ("metric", "key", "tags") if role in proposed for name in proposed[role].value]
         unheeded = [name for name in telling if name not in (*listed(settings.key), settings.mode)]
-        if ("metric" in proposed and not set(unheeded) & set(proposed["metric"].value)) or not (
-            unheeded or "interval" in proposed
-        ):
+        if not unheeded and ("interval" not in proposed or "metric" in proposed):
             return None
         hint = f", which differ in {escape_controls(unheeded[0])}," if unheeded else ""
         return f"the records of several series{hint} are read as one; `mahalo init` proposes a config that fits"

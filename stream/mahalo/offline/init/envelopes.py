@@ -4,7 +4,7 @@ from typing import Any
 
 from mahalo.records.json_parser import flattened, parse_plainly
 from mahalo.survey import names
-from mahalo.survey.layout import Choice, Layout
+from mahalo.survey.choice import Choice, Layout
 
 _MAX_DEPTH = 3
 

@@ -17,7 +17,7 @@ from mahalo.records.cells import numbers
 from mahalo.records.tables import INDEX
 from mahalo.survey import names
 from mahalo.survey.cells import MESSAGE_KEY, BatchReader, Cells, is_date
-from mahalo.survey.layout import Choice
+from mahalo.survey.choice import Choice
 
 _CANDIDATE_KEYS = 8  # Each one costs another reading of the sample.
 _NEARLY_ALL = 0.9  # Of the records; leaves room for a few damaged ones.
@@ -196,6 +196,8 @@ def why_not(name: str, sample: InputSample) -> str | None:
         return "is mostly text"
     if names.label(name) and _whole(sample, name) and values.n_unique() <= _MAX_CLASSES:
         return "looks like a label, which would give the answer away"
+    if names.setting(name) and values.n_unique() == 1:
+        return "is a setting of the sender"
     if names.calendar(name) and _whole(sample, name):
         return "is part of the calendar"
     if names.identifier(name) and _whole(sample, name):

@@ -20,7 +20,7 @@ from mahalo.offline.origin import Origin
 from mahalo.records.batch import Batch, Series
 from mahalo.records.streams import NotText
 from mahalo.survey import layout
-from mahalo.survey.layout import Choice, Layout
+from mahalo.survey.choice import Choice, Layout
 from mahalo.survey.summary import TOLERATED, Summary
 
 _SEASON_SPAN = 2.5 * DAY  # Days are compared with each other, so it takes more than two.
