@@ -93,6 +93,22 @@ tests:
           - exp_labels: {detector: bad, severity: warning}
             exp_annotations: {summary: bad rejects more than 5% of its records.}
 
+  - name: late samples are held against all samples, and a misread input is named
+    interval: 1m
+    input_series:
+      - {series: 'mahalo_records_total{detector="good",status="ok"}', values: 0+10x20}
+      - {series: 'mahalo_records_total{detector="good",status="rejected"}', values: 0+4x20}
+      - {series: 'mahalo_samples_total{detector="good",outcome="used"}', values: 0+500x20}
+      - {series: 'mahalo_input_problem{detector="good",problem="spread"}', values: 0x20}
+      - {series: 'mahalo_input_problem{detector="bad",problem="spread"}', values: 1x20}
+    alert_rule_test:
+      - {alertname: MahaloRejecting, eval_time: 16m}
+      - alertname: MahaloMisreading
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {detector: bad, problem: spread, severity: warning}
+            exp_annotations: {summary: "The input of bad is spread, so its results are wrong."}
+
   - name: old messages are lag only while more are waiting
     interval: 1m
     input_series:

@@ -45,14 +45,25 @@ groups:
         annotations:
           summary: "{{ $labels.detector }} has scored no record for 15 minutes."
 
+      # With assembly, what is rejected is a sample, and there are many of those to a record.
       - alert: MahaloRejecting
         expr: |
           sum by (detector) (rate(mahalo_records_total{status="rejected"}[5m]))
-            > 0.05 * sum by (detector) (rate(mahalo_records_total[5m]))
+            > 0.05 * (
+              sum by (detector) (rate(mahalo_samples_total{outcome=~"used|left_out|rejected"}[5m]))
+                or sum by (detector) (rate(mahalo_records_total[5m]))
+            )
         for: 10m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.detector }} rejects more than 5% of its records."
+
+      - alert: MahaloMisreading
+        expr: max by (detector, problem) (mahalo_input_problem{problem!="rejects"}) == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The input of {{ $labels.detector }} is {{ $labels.problem }}, so its results are wrong."
 
       # Latency alone would also fire for producers that send old timestamps.
       - alert: MahaloLagging

@@ -5,12 +5,17 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from mahalo.config import Config
-    from mahalo.detector import Detector
+    from mahalo.detector import Detector, assemble
     from mahalo.model.result import Result
 
-__all__ = ["Config", "Detector", "Result"]
+__all__ = ["Config", "Detector", "Result", "assemble"]
 
-_HOMES = {"Config": "mahalo.config", "Detector": "mahalo.detector", "Result": "mahalo.model.result"}
+_HOMES = {
+    "Config": "mahalo.config",
+    "Detector": "mahalo.detector",
+    "Result": "mahalo.model.result",
+    "assemble": "mahalo.detector",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -4,6 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
 
+from mahalo.assembly import frames
+from mahalo.assembly.assembler import Assembler
 from mahalo.config import Config
 from mahalo.config.input import InputSettings
 from mahalo.config.loading import describe
@@ -16,6 +18,8 @@ from mahalo.records.batch import NO_KEY
 from mahalo.records.frames import from_table
 
 if TYPE_CHECKING:
+    import polars as pl
+
     from mahalo.metric import Metric
 
 _SECTION_OF = {
@@ -49,11 +53,14 @@ class Detector:
     def process(self, X: Any, keys: Any = None, times: Any = None, explain: Explain = "alarms") -> Result:
         """Score each row of an (n, d) array or a data frame, then learn from it. NaN is a missing value.
 
-        `keys` and `times` have an entry for each row; without keys, the rows are one stream.
+        `keys` and `times` have an entry for each row; without keys, the rows are one stream. With an `interval`, the
+        rows are samples, and the result has an entry for each vector that `assemble` makes of them.
         """
         if isinstance(explain, str) and explain not in ("alarms", "all"):
             raise UserError(f'explain must be "alarms" or "all", not {explain!r}')
         batch = from_table(X, self.config.input, keys, times)
+        if batch.series:
+            batch = frames.whole(self.pipeline.assembler, batch)
         self._features = batch.features or self._features
         return self.pipeline.process(batch, explain=explain).result
 
@@ -70,6 +77,22 @@ class Detector:
         baseline = self.baseline(key)
         order = self._features if set(self._features) == set(baseline.features) else ()
         return Metric.from_baseline(baseline, order, self.config.model.normalize)
+
+
+def assemble(X: Any, config: Config | None = None, **settings: Any) -> "pl.DataFrame":
+    """The vectors of a data frame of samples or events: the columns `key` and `time`, and one for each feature.
+
+    >>> import polars as pl
+    >>> X = pl.DataFrame({"t": [0, 1, 10], "metric": ["cpu", "load", "cpu"], "value": [0.5, 2.0, 0.7]})
+    >>> assemble(X, time="t", metric="metric", interval="10s").select("cpu", "load").rows()
+    [(0.5, 2.0), (0.7, None)]
+    """
+    from mahalo import results
+
+    config = configured(config or Config(), settings)
+    if config.input.interval is None:
+        raise UserError('assemble needs an interval, such as "10s"')
+    return results.vectors(frames.whole(Assembler(config), from_table(X, config.input)))
 
 
 def configured(config: Config, settings: dict[str, Any]) -> Config:

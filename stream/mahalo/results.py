@@ -12,16 +12,13 @@ from mahalo.records.writers import json_lines
 
 def table(batch: Batch, result: Result, top: int = 5) -> pl.DataFrame:
     """One row for each record, with null for what does not apply to it."""
-    keys = pl.Series([None if name == NO_KEY else name for name in batch.keys.names], dtype=pl.String)
-    micros = pl.Series(np.round(batch.times * MICROSECONDS), nan_to_null=True).cast(pl.Int64, strict=False)
     rejected = np.fromiter(result.rejects, np.int64)
     reasons = pl.Series([reject.reason for reject in result.rejects.values()], dtype=pl.String)
     details = pl.Series([reject.detail for reject in result.rejects.values()], dtype=pl.String)
     explained = np.flatnonzero(result.explained)
     return pl.DataFrame(
         {
-            "key": keys.gather(batch.keys.codes),
-            "time": micros.cast(pl.Datetime("us", "UTC")),
+            **_key_and_time(batch),
             "status": pl.Series(STATUSES).gather(result.status_code),
             "reason": _scatter(reasons, rejected, len(batch)),
             "detail": _scatter(details, rejected, len(batch)),
@@ -33,6 +30,13 @@ def table(batch: Batch, result: Result, top: int = 5) -> pl.DataFrame:
     )
 
 
+def vectors(batch: Batch) -> pl.DataFrame:
+    """The records themselves. One that was rejected has no values."""
+    own = _key_and_time(batch)
+    names = [f"{name} (2)" if name in own else name for name in batch.features]
+    return pl.DataFrame(own | dict(zip(names, batch.values.T, strict=True)), nan_to_null=True)
+
+
 def messages(batch: Batch, result: Result, source: str) -> list[bytes]:
     """The table's rows as JSON. Each has an `id`: `source@offset.index`, the index in its message."""
     index = np.arange(len(batch)) - np.searchsorted(batch.offsets, batch.offsets)
@@ -40,6 +44,12 @@ def messages(batch: Batch, result: Result, source: str) -> list[bytes]:
     position = pl.format("{}@{}.{}", pl.lit(source), pl.Series(batch.offsets), pl.Series(index))
     rows = table(batch, result).select(position.alias("id"), pl.all())
     return json_lines(rows).splitlines()
+
+
+def _key_and_time(batch: Batch) -> dict[str, pl.Series]:
+    keys = pl.Series([None if name == NO_KEY else name for name in batch.keys.names], dtype=pl.String)
+    micros = pl.Series(np.round(batch.times * MICROSECONDS), nan_to_null=True).cast(pl.Int64, strict=False)
+    return {"key": keys.gather(batch.keys.codes), "time": micros.cast(pl.Datetime("us", "UTC"))}
 
 
 def _top_features(result: Result, rows: Ints, top: int) -> pl.Series:

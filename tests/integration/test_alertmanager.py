@@ -49,3 +49,22 @@ def test_a_restarted_alertmanager_is_reminded_even_by_the_next_owner(tmp_path, m
         with server.running():
             wait_until(lambda: severities(server) == [("web", "warning")], "the reminder")
             second.close()
+
+
+def test_a_keys_labels_are_passed_on_and_never_replace_the_detectors(tmp_path):
+    with Webhook() as hook, Alertmanager(tmp_path, hook.url).running() as server:
+        notifier = Notifier(Config(notify=[{"format": "alertmanager", "url": server.url}]))
+        opened = incident("web").changed(labels={"team": "shop", "k8s.pod-name": "p", "2nd": "x", "severity": "none"})
+        notifier.send([opened])
+        [alert] = wait_until(server.firing)
+        expected = {
+            "team": "shop",
+            "k8s_pod_name": "p",
+            "_2nd": "x",
+            "exported_severity": "none",
+            "severity": "warning",
+        }
+        assert alert["labels"].items() >= expected.items()
+        notifier.send([opened.revised(labels={"team": "storage"})])
+        wait_until(lambda: [each["labels"]["team"] for each in server.firing()] == ["storage"], "the new team")
+        notifier.close()

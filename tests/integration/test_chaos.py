@@ -11,23 +11,34 @@ import time
 from collections import defaultdict
 from contextlib import suppress
 
+import pytest
 from kafka import KafkaProducer
 from kafka.admin import ConfigResource
 from kafka.errors import RetriableError
 
 from mahalo.kafka import store
+from tests import agents
 from tests.servers import wait_until
 from tests.servers.kafka import Kafka
 from tests.servers.service import assert_same_results, host_records
 from tests.servers.webhook import Webhook
 
 HOSTS, OUTAGE_EVERY = 12, 40
+INFLUX = {"input.format": "influx", "input.time": None, "input.interval": "10s", "input.counters": ["net"]}
+
+
+def whole_records(step, faults):
+    return host_records(1, HOSTS, start=step, faults=faults)
+
+
+def influx_lines(step, faults):
+    return agents.messages(agents.influx, agents.scrapes(1, HOSTS, start=step, faults=faults))
 
 
 class Chaos:
-    def __init__(self, detector, broker, seed):
-        self.detector, self.broker, self.random = detector, broker, random.Random(seed)
-        self.members, self.partitions, self.steps = [], 3, 0
+    def __init__(self, detector, broker, seed, messages):
+        self.detector, self.broker, self.random, self.messages = detector, broker, random.Random(seed), messages
+        self.members, self.partitions, self.steps, self.sent = [], 3, 0, 0
         self.quiet = threading.Event()
         self.producer = KafkaProducer(
             bootstrap_servers=broker.address, metadata_max_age_ms=500, linger_ms=10, reconnect_backoff_max_ms=200
@@ -38,8 +49,9 @@ class Chaos:
         for step in range(self.steps, self.steps + steps):
             turn = step // OUTAGE_EVERY
             faults = [(turn % HOSTS, turn * OUTAGE_EVERY, turn * OUTAGE_EVERY + 15)] if outages and step > 300 else []
-            for message in host_records(1, HOSTS, start=step, faults=faults):
+            for message in self.messages(step, faults):
                 self.producer.send(self.detector.topic, **message)
+                self.sent += 1
         self.steps += steps
 
     def keep_producing(self):
@@ -48,7 +60,7 @@ class Chaos:
 
     def flowing(self):
         """Wait until the group has got past all that had been produced, so that the next fault meets a busy one."""
-        goal = self.steps * HOSTS
+        goal = self.sent
         wait_until(lambda: self.running() and self.detector.committed() >= goal, "the group to make progress")
 
     def running(self):
@@ -138,13 +150,19 @@ def departures(rows):
     return found
 
 
-def test_faults_change_no_result_and_lose_no_incident(deploy, broker):
-    detector = deploy({"state.snapshot_every": "2s"}, Kafka(broker.address), partitions=3)
-    chaos = Chaos(detector, broker, seed := int(os.environ.get("MAHALO_CHAOS_SEED", 1)))
+@pytest.mark.parametrize("assembled", [False, True], ids=["records", "samples"])
+def test_faults_change_no_result_and_lose_no_incident(deploy, broker, assembled):
+    detector = deploy(
+        {"state.snapshot_every": "2s", **(INFLUX if assembled else {})}, Kafka(broker.address), partitions=3
+    )
+    seed = int(os.environ.get("MAHALO_CHAOS_SEED", 1))
+    chaos = Chaos(detector, broker, seed, influx_lines if assembled else whole_records)
     faults = [chaos.kill, chaos.kill_during_a_snapshot, chaos.freeze_until_evicted, chaos.one_three_one]
     faults += [chaos.restart_the_broker, chaos.compact_then_kill]
     extra = max(int(os.environ.get("MAHALO_CHAOS_FAULTS", 0)) - len(faults) - 1, 0)
     faults += chaos.random.choices(faults, [4, 2, 2, 1, 1, 1], k=extra) + [chaos.add_a_partition] * (1 + extra // 30)
+    if assembled:  # A key that moves leaves its open intervals behind, and the rest is no different for samples.
+        faults = [fault for fault in faults if fault != chaos.add_a_partition] if extra else faults[:3]
     chaos.random.shuffle(faults)
     with Webhook() as detector.hook:
         chaos.produce(300)
@@ -165,10 +183,10 @@ def test_faults_change_no_result_and_lose_no_incident(deploy, broker):
             feeder.join()
         chaos.produce(200, outages=False)
         chaos.producer.close()
-        detector.settle(chaos.steps * HOSTS)
+        detector.settle(chaos.sent)
 
         rows, incidents = detector.uninterrupted()
-        assert len(rows) == chaos.steps * HOSTS
+        assert len(rows) == (chaos.steps - 2 * assembled) * HOSTS  # The last two intervals are open.
         assert_same_results(results := detector.results(), rows)
 
         ids = {incident.id for incident in incidents}

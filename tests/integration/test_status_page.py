@@ -103,3 +103,14 @@ def test_a_conflict_of_settings_is_shown(page):
     with serve(watched) as url:
         page.get(url)
         shown(page, "#state", "differs in input.ignore")
+
+
+def test_a_problem_with_the_input_is_shown_as_text(page):
+    watched = monitor()
+    with serve(watched) as url:
+        watched(outcome(["web-1"], [1]))
+        watched.problems = {"spread": "keys such as '<b>web-1</b>' arrive in several partitions"}
+        page.get(url)
+        shown(page, "#problems", "<b>web-1</b>")
+        shown(page, "#state", "The input has a problem")
+        assert errors(page) == []

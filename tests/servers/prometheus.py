@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import requests
 
-from tests.servers import free_port, unavailable, wait_until
+from tests.servers import free_port, listening, unavailable, wait_until
 
 
 def promtool(*arguments, stdin=None):
@@ -63,6 +63,29 @@ class Prometheus(_Server):
     def wait_for(self, expression):
         """The same, once there is any. Write the condition in PromQL: `mahalo_alarms_total == 12`."""
         return wait_until(lambda: self.query(expression), f"Prometheus to have {expression}")
+
+
+@contextmanager
+def node_exporter(*collectors):
+    """This machine's metrics, at the `host:port` that it yields."""
+    program = shutil.which("prometheus-node-exporter") or shutil.which("node_exporter")
+    if not program:
+        unavailable("node-exporter is missing: apt-get install prometheus-node-exporter")
+    port = free_port()
+    options = [
+        f"--web.listen-address=127.0.0.1:{port}",
+        "--collector.disable-defaults",
+        "--web.disable-exporter-metrics",
+    ]
+    process = subprocess.Popen(
+        [program, *options, *(f"--collector.{name}" for name in collectors)], stderr=subprocess.DEVNULL
+    )
+    try:
+        wait_until(lambda: listening(port), "node-exporter to start")
+        yield f"127.0.0.1:{port}"
+    finally:
+        process.kill()
+        process.wait()
 
 
 class Alertmanager(_Server):

@@ -160,9 +160,9 @@ class Deployment:
         config = config.for_partition(Cluster(config.kafka).partition_count(self.topic))
         for source, batch, timestamps in reader.read(config):
             pipeline = pipelines[source] = pipelines.get(source) or Pipeline(config, source)
-            outcome = pipeline.process(batch, timestamps)
-            rows += map(json.loads, results.messages(outcome.batch, outcome.result, source))
-            incidents += outcome.incidents
+            for outcome in pipeline.feed(batch, timestamps):
+                rows += map(json.loads, results.messages(outcome.batch, outcome.result, source))
+                incidents += outcome.incidents
         return rows, incidents
 
     def close(self):

@@ -36,6 +36,7 @@ def _naming(things: str) -> Callable[[str], bool]:
 time = _ends_in("timestamp|datetime|time|date|ts|epoch|at|(time|ts|timestamp)_(s|ms|us|ns|utc)")
 maybe_time = _is("t|tm|clock|stamp|when|sampled|created|logged")
 surely_time = _is("timestamp|datetime|date_time|time|date|ts")
+date = _has("date|datetime")
 calendar = _is(
     "year|quarter|month|week|day|hour|minute|week_?day|day_?of_?(week|month|year)|hour_?of_?day|do[wy]|is_?weekend"
 )

@@ -179,9 +179,10 @@ class Summary:
 
     def _partitioning_advice(self) -> str:
         settings = self._settings
-        if settings.format == "influx" or settings.values == ["fields"]:
-            return _PARTITION_BY["telegraf"].format(settings.tag_name((listed(settings.key) or ["host"])[0]))
-        if settings.value_names == "dsnames":
+        fields = {name.partition(".")[0] for name in (*self.features, *(settings.values or []))}
+        if settings.format == "influx" or "fields" in fields:
+            return _PARTITION_BY["telegraf"].format((listed(settings.key) or ["host"])[0].removeprefix("tags."))
+        if settings.value_names == "dsnames" or fields >= {"values", "interval"}:
             return _PARTITION_BY["collectd"]
         return _PARTITION_BY.get(settings.format, _PARTITION_BY["other"])
 

@@ -1,7 +1,6 @@
 """What a sample of records suggests: its time, its key, and which fields are not measurements."""
 
 import re
-import shlex
 from collections import Counter, defaultdict
 from itertools import takewhile
 
@@ -44,7 +43,6 @@ DAY = 86_400
 
 
 def time_field(sample: InputSample) -> Choice | None:
-    """Raises `UserError` if a column is plainly the time, and cannot be read."""
     texts = {name: word for name, word in sample.words.items() if name not in sample.features}
     dated = [name for name, word in texts.items() if is_date(word)]
     clocks = [name for name, word in texts.items() if _CLOCK.fullmatch(word.strip())]
@@ -53,7 +51,7 @@ def time_field(sample: InputSample) -> Choice | None:
     if days and clocks and days == dated:
         both = [min(days, key=_unlikeness_to_time), min(clocks, key=_unlikeness_to_time)]
         return Choice(both, "A date and a clock.")
-    dated += [name for name in sample.features if _holds_unix_times(sample, name)]
+    dated += [name for name in sample.features if _holds_unix_times(sample, name) or time_numbers(sample, name)]
     if dated:
         best = min(dated, key=_unlikeness_to_time)
         return Choice(best, "The column without a name holds times." if best == INDEX else "It holds times.")
@@ -61,10 +59,24 @@ def time_field(sample: InputSample) -> Choice | None:
     parts = [by_part[part] for part in takewhile(by_part.__contains__, _TIME_PARTS)]
     if len(parts) >= _TIME_PARTS.index("hour"):
         return Choice(parts, "Together they are the time.")
-    for name in filter(names.surely_time, texts):
-        advice = "write it like 2026-01-31T12:00:00Z or as Unix time, or do without it: --ignore"
-        raise UserError(f"{name} {texts[name]!r} is not a time; {advice} {shlex.quote(name)}")
-    return None
+    return next(
+        (Choice(name, "It is named like a time.") for name in sample.words if _must_be_the_time(sample, name)), None
+    )
+
+
+def _must_be_the_time(sample: InputSample, name: str) -> bool:
+    """If it cannot be read, that is an error. A `time` that is mostly numbers may be a duration, though."""
+    return names.surely_time(name) and (
+        name not in sample.features or 2 * sample.table[name].count() < len(sample.table)
+    )
+
+
+def time_numbers(sample: InputSample, field: str | list[str] | None) -> Choice | None:
+    """Under the name of a date, a number such as 46053.5 or 20260131 cannot be seconds."""
+    if not isinstance(field, str) or field not in sample.features or not names.date(field):
+        return None
+    found = times.date_number_format(times.seconds(sample.table[field].to_numpy()))
+    return Choice(found, "How its numbers stand for dates.") if found else None
 
 
 def _unlikeness_to_time(name: str) -> tuple[bool, bool, int]:

@@ -114,6 +114,7 @@ class Proposal:
         first = self._first_sample()
         if not self._settings.time:
             self._choose("time", guesses.time_field(first))
+        self._choose("time_numbers", guesses.time_numbers(first, self._settings.time))
         times = listed(self._settings.time)
         measured = [name for name in first.features if name not in times and not guesses.why_not(name, first)]
         self._choose("missing", guesses.missing_codes(first, measured))
