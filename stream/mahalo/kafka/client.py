@@ -25,7 +25,11 @@ _CONSUMER = {
     "isolation_level": "read_committed",
     "max_poll_records": 10_000,
 }
-_PRODUCER = {"batch_size": 256 << 10, "max_block_ms": TIMEOUT_MS}
+_PRODUCER = {
+    "batch_size": 256 << 10,
+    "max_block_ms": TIMEOUT_MS,
+    "metadata_max_age_ms": 10_000,  # So that an idle one has heard of a lost broker before it needs it.
+}
 
 Offsets = dict[TopicPartition, int]
 

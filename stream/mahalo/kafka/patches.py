@@ -31,7 +31,8 @@ _CODECS: dict[int, tuple[Any, int]] = {
     DefaultRecordBatch.CODEC_ZSTD: (zstandard.open, 32_768),
 }
 
-_failed_at: dict[tuple[str, int], float] = {}
+Address = tuple[str, int]
+_failed_at: dict[Address, float] = {}
 """When each bootstrap address last failed. All clients share it, so that only one waits for a silent broker."""
 
 
@@ -52,10 +53,18 @@ class NetClient(KafkaNetClient):  # type: ignore[misc]
 
 
 class _ConnectionManager(KafkaConnectionManager):  # type: ignore[misc]
-    """The original gives one random address the whole deadline of a bootstrap."""
+    """The original waits long for a frozen broker, which accepts connections and never answers.
+
+    It gives one random address the whole deadline of a bootstrap, and keeps using a broker that has been dropped.
+    """
 
     def __init__(self, net: Any, **configs: Any) -> None:
-        super().__init__(net, **configs)
+        super().__init__(net, **configs, socket_connection_setup_timeout_max_ms=configs["request_timeout_ms"])
+        self._listed: set[Address] = set()
+        self._dropped: set[Address] = set()
+        """Brokers that the cluster's metadata has listed, but no longer does."""
+        self._connected_to: dict[object, Address] = {}
+        self.cluster.add_listener(self._leave_dropped_brokers)
         self._addresses = {each.node_id: each for each in self.cluster.bootstrap_brokers()}
         self._try_ms = configs["bootstrap_timeout_ms"] / min(max(len(self._addresses), 1), BOOTSTRAP_TRIES)
         self.cluster.bootstrap_brokers = self._most_promising
@@ -63,12 +72,26 @@ class _ConnectionManager(KafkaConnectionManager):  # type: ignore[misc]
     def get_connection(self, node_id: object, timeout_ms: float | None = None, **options: Any) -> Any:
         if timeout_ms and node_id in self._addresses:
             timeout_ms = min(timeout_ms, self._try_ms)
+        elif node_id not in self._conns and (broker := self.cluster.broker_metadata(node_id)):
+            if (broker.host, broker.port) in self._dropped and not self.connection_delay(node_id):
+                self.update_backoff(node_id)
+                self.cluster.request_update()  # It may be back.
+                raise errors.NodeNotReadyError(node_id)
+            self._connected_to[node_id] = broker.host, broker.port
         return super().get_connection(node_id, timeout_ms, **options)
 
     def update_backoff(self, node_id: object) -> Any:
         if broker := self._addresses.get(node_id):
             _failed_at[broker.host, broker.port] = time.monotonic()
         return super().update_backoff(node_id)
+
+    def _leave_dropped_brokers(self, cluster: Any) -> None:
+        listed = {(broker.host, broker.port) for broker in cluster.brokers()}
+        self._dropped = (self._dropped | self._listed) - listed
+        self._listed = listed
+        for node_id, connection in list(self._conns.items()):
+            if self._connected_to.get(node_id) in self._dropped:
+                connection.close(errors.KafkaConnectionError(f"broker {node_id} has left the cluster"))
 
     def _most_promising(self) -> list[Any]:
         brokers = random.sample(list(self._addresses.values()), len(self._addresses))
