@@ -43,7 +43,12 @@ class Traffic:
                 assert member.process.poll() is None, member.log
             return self._detector.committed() == self._steps * HOSTS
 
-        wait_until(committed, "the group to commit all that was sent")
+        try:
+            wait_until(committed, "the group to commit all that was sent", timeout=3 * GRACE)
+        except AssertionError:
+            for member in self.members:
+                print(member.log, member.get("/readyz"), "lag:", member.metric("mahalo_lag_messages"))
+            raise
 
     def close(self):
         self._producer.close()
