@@ -177,7 +177,11 @@ class Builder:
             self._roles[name] = cells
             return
         kept = self._roles.setdefault(name, [None] * len(self.rows))
-        for row, cell in zip(rows.tolist(), cells, strict=True):
+        places = rows.tolist()
+        if list(map(kept.__getitem__, places)).count(None) == len(places):
+            deque(map(kept.__setitem__, places, cells), maxlen=0)
+            return
+        for row, cell in zip(places, cells, strict=True):
             # A record may spell one name twice, as "a.b" and nested. Which one wins must not depend on the batch.
             kept[row] = cell if kept[row] is None else max(kept[row], cell, key=text)
 

@@ -6,6 +6,7 @@ import struct
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from mahalo.arrays import Floats
@@ -88,11 +89,22 @@ def numbers(cells: Sequence[Any], states: Mapping[str, float] | None = None) -> 
     """`number` of each cell, or what `states` says of it in lower case. Cells must be hashable."""
     values = packed(cells, nulls=True)
     if values is None:
+        values = _plain_numerals(cells)
+    if values is None:
         meaning = {cell: number(cell) for cell in set(cells)}
         if states:
             meaning |= {cell: states[word] for cell in meaning if (word := text(cell).lower()) in states}
         values = np.fromiter(map(meaning.__getitem__, cells), np.float64, len(cells))
     return values
+
+
+def _plain_numerals(cells: Sequence[Any]) -> Floats | None:
+    """The cells in one call, if all are numbers as JSON writes them. Prometheus sends each value as such text."""
+    try:
+        values = np.array(msgspec.convert(cells, list[float], strict=False))
+    except (msgspec.ValidationError, UnicodeError):
+        return None
+    return None if (values > HUGE).any() else values
 
 
 def text(cell: Any) -> str:
