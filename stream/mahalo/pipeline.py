@@ -109,8 +109,14 @@ class Pipeline:
 
     def apply(self, action: Action, keys: Sequence[str]) -> Outcome:
         """Carry out a command on these keys."""
+        self.stop_assembling(action, keys)
         resolved = [incident for key in keys for incident in self._apply(action, key)]
         return self._emit_without_records(resolved, keys if action in FORGETTING else ())
+
+    def stop_assembling(self, action: Action, keys: Sequence[str]) -> None:
+        """Assembly's part in a command. A key that has left must not be counted as having no events."""
+        if action in ("move", "reset"):
+            self.assembler.forget(keys)
 
     def configure(self, config: Config) -> None:
         """Use these settings from the next record on."""

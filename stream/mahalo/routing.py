@@ -28,9 +28,10 @@ class AlertLabels:
         has_labels[list(rejected)] = False
         rows = np.flatnonzero(has_labels)
         keys = batch.keys.take(rows)
+        code_of = {key: code for code, key in enumerate(keys.names)} if incidents else {}
         labelled = []
         for incident in incidents:
-            own = keys.codes == keys.names.index(incident.key)
+            own = keys.codes == code_of.get(incident.key)
             earlier = rows[own & (batch.offsets[rows] <= incident.last_offset)]
             labels = names[codes[earlier[-1]]] if len(earlier) else self.export(incident.key)
             labelled.append(_with_labels(incident, labels))

@@ -205,3 +205,7 @@ def test_a_damaged_message_raises_nothing(writer, settings):
     reasons = Counter(vector.reason for vector in assemble([*values, None, b"", b"{}", b"[1]"], configured(**settings)))
     assert reasons[None] >= 150
     assert reasons["malformed"] > 20
+
+
+def test_an_infinite_value_costs_only_its_own_feature():
+    assert features([sample("a", 0, x=1, limit="+Inf")]) == [{"x": 1}]

@@ -133,6 +133,10 @@ def test_a_time_that_cannot_be_read_is_an_error_that_names_its_column(time):
     mahalo("init", "data", "--ignore", "Timestamp")
 
 
+def test_a_fault_that_reads_999_is_no_code():
+    assert "missing" not in proposed(csv(TABLE.with_columns(amps=np.where(IN_FAULT, 999, AMPS))))
+
+
 def test_one_unreadable_time_at_the_top_costs_one_row():
     assert proposed(with_header("time,flow,amps\nsoon,1000,40\n"))["time"] == "time"
 

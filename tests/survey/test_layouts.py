@@ -121,7 +121,7 @@ def test_a_long_file_in_any_order_and_many_pieces(order, monkeypatch):
 def requests(seconds=1800):
     """Two services, of which one fails for three minutes and is later silent for three."""
     rng, time = random.Random(0), 0.0
-    while (time := time + rng.expovariate(10)) < seconds:
+    while (time := time + rng.expovariate(30)) < seconds:
         service = rng.choice(["checkout", "search"])
         failing = service == "checkout" and 1200 <= time < 1380
         status = 500 if rng.random() < (0.6 if failing else 0.02) else 200
@@ -130,7 +130,8 @@ def requests(seconds=1800):
             yield {
                 "ts": round(agents.START + time, 3),
                 "service": service,
-                "path": f"/{rng.randrange(9)}",
+                "path": f"/{rng.randrange(90)}",
+                "user": f"u{rng.randrange(2000)}",
                 "status": status,
                 "latency_ms": latency,
             }
@@ -197,6 +198,7 @@ def test_whole_vectors_are_left_as_they_are(columns, key):
         (agents.collectd, {"key": "host", "time": "time", "vector": "values"}, "narrow"),
         (agents.metricbeat, {"key": "host.name", "time": "@timestamp"}, "narrow"),
         (agents.opentsdb, {"key": "tags.host", "time": "timestamp", "interval": 10, "metric": "metric"}, "mixed"),
+        (agents.influx, {"key": "host", "interval": 10, "format": "influx", "features": ["memory"]}, "rejects"),
         (agents.influx, {"key": "cpu", "interval": 10, "format": "influx"}, "rejects"),
     ],
 )

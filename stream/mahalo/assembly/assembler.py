@@ -11,12 +11,13 @@ import msgspec
 import numpy as np
 
 from mahalo.arrays import Floats, Ints
-from mahalo.assembly import intervals, vectors
-from mahalo.assembly.naming import COUNT, SUM, Namer, distinct
+from mahalo.assembly import intervals
+from mahalo.assembly.closings import ClosedCells, Closings, batches
+from mahalo.assembly.naming import COUNT, SUM, Namer
 from mahalo.assembly.tables import TEXTS, StoredTables, Tables
 from mahalo.config import Config
-from mahalo.records import cells
 from mahalo.records.batch import NO_KEY, Batch, Names, Reject, SeriesColumn
+from mahalo.records.cells import label
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +27,8 @@ MAX_CELLS = 3_000_000
 """Series times open intervals: a million series by default, in about 110 MB."""
 LEAST_PATIENCE = 60.0
 """Agents send in bursts, so a key's samples may pause for this many seconds in the middle of an interval."""
+EVENTS_AT_A_TIME = 4096
+"""Each event can end a gap of hundreds of empty intervals, so this bounds the memory for their vectors."""
 NEARLY_WHOLE = 0.9
 """The share of the last interval that history must cover, for its count of events to mean anything."""
 
@@ -70,6 +73,7 @@ class Assembler:
         self._grid = _grid(config)
         self._tables = Tables(_slots(config))
         self._rows = 0
+        self._rows_at_offset: Counter[int] = Counter()
         self._text_columns: set[str] = set()
         self.configure(config)
 
@@ -81,16 +85,27 @@ class Assembler:
         self._namer = Namer(config.input)
         self._rules = _rules(config)
 
-    def process(self, batch: Batch, timestamps: Floats | None = None) -> list[Vectors]:
+    def process(self, batch: Batch, timestamps: Floats | None = None) -> Iterator[Vectors]:
         """What these samples complete. `timestamps` has the broker's time of each; files and frames have none."""
         if batch.series is None:
-            return [Vectors(batch, timestamps)]
+            yield Vectors(batch, timestamps)
+            return
         self._text_columns = {name for name in TEXTS if getattr(batch, name)}
-        return self._process(batch, timestamps, finish=False)
+        if not self._rules.events:
+            yield from self._process(batch, timestamps, finish=False)
+            return
+        for start in range(0, len(batch), EVENTS_AT_A_TIME):
+            rows = np.arange(start, min(start + EVENTS_AT_A_TIME, len(batch)))
+            yield from self._process(batch.take(rows), None if timestamps is None else timestamps[rows], finish=False)
 
-    def finish(self) -> list[Vectors]:
+    def finish(self) -> Iterator[Vectors]:
         """Close every interval, at the end of a file."""
-        return self._process(_NO_SAMPLES, None, finish=True) if self._settings.interval else []
+        if self._settings.interval:
+            yield from self._process(_NO_SAMPLES, None, finish=True)
+
+    def forget(self, keys: Iterable[str]) -> None:
+        """Drop these keys' open intervals, and count no empty ones for them."""
+        self._tables.forget(keys)
 
     def warn(self) -> None:
         """Log what a file's samples lost on the way, beyond the rows that were rejected."""
@@ -106,22 +121,34 @@ class Assembler:
         if stored and stored.grid == self._grid:
             self._tables.restore(stored.tables)
 
-    def _process(self, batch: Batch, timestamps: Floats | None, finish: bool) -> list[Vectors]:
+    def _process(self, batch: Batch, timestamps: Floats | None, finish: bool) -> Iterator[Vectors]:
         rejects = dict.fromkeys(np.flatnonzero(np.isnan(batch.times)).tolist(), NO_TIME) | batch.rejects
         rows, samples = self._samples(batch, list(rejects))
-        verdicts, tallies, closed, closed_cells = intervals.process(self._tables.state, self._rules, samples, finish)
+        verdicts, tallies, closed, cells = intervals.process(self._tables.state, self._rules, samples, finish)
+
         refused = np.flatnonzero(verdicts)
         rejects |= zip(rows[refused].tolist(), map(REJECTS.__getitem__, verdicts[refused].tolist()), strict=True)
         used = len(rows) - len(refused)
         self.tally.update(used=used, rejected=len(rejects), left_out=len(batch) - used - len(rejects))
         self.tally.update(stray=int(tallies[intervals.STRAY]), mixed=int(tallies[intervals.MIXED]))
+
+        closers, keys, numbers = closed.T[:3]
         if finish:
-            self._drop_partial_counts(closed, closed_cells)
+            unprompted = np.zeros(len(closed), bool)
         else:
-            closed[:, 0] = rows[closed[:, 0]]
-        output = list(self._output(batch, timestamps, rejects, closed, closed_cells)) if len(closed) or rejects else []
+            unprompted = samples.keys[closers] != keys
+            closers = rows[closers]
+        closings = Closings(closers, keys, numbers * self._rules.interval, closed[:, 3:], unprompted)
+        closed_cells = ClosedCells(cells[:, 0].astype(np.int64), cells[:, 1].astype(np.int64), cells[:, 2], cells[:, 3])
+        if finish and self._rules.events and len(closed):
+            self._drop_partial_counts(numbers, closed_cells)
+        if len(closed) or rejects:
+            for part, origins in batches(self._tables, closings, closed_cells, batch, rejects, self._text_columns):
+                if timestamps is None:
+                    yield Vectors(self._numbered(part), None)
+                else:
+                    yield Vectors(self._at_offsets(part, batch.offsets[origins]), timestamps[origins])
         self._tables.tidy()
-        return output
 
     def _samples(self, batch: Batch, rejected: list[int]) -> tuple[Ints, intervals.Samples]:
         """The rows that have a value to add, and those rows with the tables' ids for their names."""
@@ -139,75 +166,35 @@ class Assembler:
         texts = np.zeros((len(rows), len(TEXTS)), np.int64)
         for column, name in enumerate(TEXTS):
             if found := getattr(batch, name):
-                words = map(cells.label, found.names) if name == "labels" else found.names  # Any anomaly marks it.
+                words = map(label, found.names) if name == "labels" else found.names  # Any anomaly marks it.
                 texts[:, column] = tables.texts.ids(words)[found.codes[rows]]
         starts = np.append(starts, len(value_rows))
         return rows, intervals.Samples(keys[rows], batch.times[rows], texts, starts, series, values)
 
-    def _drop_partial_counts(self, closed: Ints, closed_cells: Floats) -> None:
+    def _drop_partial_counts(self, numbers: Ints, cells: ClosedCells) -> None:
         """History ends anywhere, and half an interval's events must not look like a drop."""
         state = self._tables.state
-        if not self._rules.events or not len(closed):
-            return
         last, covered = divmod(state.keys["latest"][state.keys["live"]].max() / self._rules.interval, 1)
         if round(covered, 3) < NEARLY_WHOLE:
-            vector, series = closed_cells[:, :2].T.astype(np.int64)
-            is_total = np.isin(state.series["statistic"][series], [COUNT, SUM])
-            closed_cells[is_total & (closed[vector, 2] == last), 2] = np.nan
+            is_total = np.isin(state.series["statistic"][cells.series], [COUNT, SUM])
+            cells.values[is_total & (numbers[cells.closings] == last)] = np.nan
 
-    def _output(
-        self, batch: Batch, timestamps: Floats | None, rejects: dict[int, Reject], closed: Ints, closed_cells: Floats
-    ) -> Iterator[Vectors]:
-        tables = self._tables
-        vector, series = closed_cells[:, :2].T.astype(np.int64)
-        source_ids, codes = distinct(tables.sources_of(series))
-        sources = list(map(tables.sources.by_id.__getitem__, source_ids.tolist()))
-        entries = vectors.combine(vector, sources, codes, closed_cells[:, 2], closed_cells[:, 3])
-        # An interval with nothing but counters' first values has no vector.
-        filled, entry_rows = distinct(entries.rows)
-        closed = closed[filled]
+    def _numbered(self, batch: Batch) -> Batch:
+        self._rows += len(batch)
+        return replace(batch, offsets=np.arange(self._rows - len(batch), self._rows))
 
-        rejected = np.fromiter(rejects, np.int64, len(rejects))
-        origins = np.concatenate([closed[:, 0], rejected])
-        times = np.concatenate([closed[:, 2] * self._rules.interval, batch.times[rejected]], dtype=np.float64)
-        vector_keys = map(tables.keys.by_id.__getitem__, closed[:, 1].tolist())
-        keys = np.array([*vector_keys, *map(batch.keys.at, rejects)], object)
-        texts = np.concatenate([closed[:, 3:], np.zeros((len(rejects), len(TEXTS)), np.int64)])
-        reasons = np.fromiter([*[None] * len(closed), *rejects.values()], object, len(origins))
-        # The order within one message must not depend on the ids that the keys happen to have.
-        order = np.lexsort((np.unique(keys, return_inverse=True)[1], times, origins))
-        entries = entries._replace(rows=np.argsort(order)[entry_rows]).sorted()
-
-        for span, features, values in vectors.matrices(entries, 0, len(order)) if len(order) else ():
-            rows = order[span]
-            if timestamps is None:
-                offsets = self._rows + np.arange(len(rows))
-                self._rows += len(rows)
-            else:
-                offsets = batch.offsets[origins[rows]]
-            assembled = Batch(features, values, Names.of(keys[rows].tolist()), times[rows], offsets)
-            if timestamps is not None and span.start:
-                earlier = batch.offsets[origins[order[: span.start]]]
-                assembled = replace(assembled, continued=int((earlier == offsets[0]).sum()))
-            if rejects:
-                assembled.rejects.update((row, reason) for row, reason in enumerate(reasons[rows]) if reason)
-            yield Vectors(
-                self._with_texts(assembled, texts[rows]), None if timestamps is None else timestamps[origins[rows]]
-            )
-
-    def _with_texts(self, batch: Batch, texts: Ints) -> Batch:
-        for column, name in enumerate(TEXTS):
-            if name in self._text_columns:
-                ids, codes = distinct(texts[:, column])
-                words = Names([self._tables.texts.by_id[text] for text in ids.tolist()], codes)
-                batch = replace(batch, **{name: words})  # type: ignore[arg-type]
-        return batch
+    def _at_offsets(self, batch: Batch, offsets: Ints) -> Batch:
+        """What one message closes may fill several batches."""
+        continued = self._rows_at_offset[offsets[0]]
+        last = offsets[-1]
+        self._rows_at_offset = Counter({last: self._rows_at_offset[last] + int((offsets == last).sum())})
+        return replace(batch, offsets=offsets, continued=continued)
 
 
-def assembled(config: Config, batches: Iterable[Batch]) -> Iterator[Batch]:
+def assembled(config: Config, samples: Iterable[Batch]) -> Iterator[Batch]:
     """The vectors of a whole file."""
     assembler = Assembler(config)
-    for batch in batches:
+    for batch in samples:
         yield from (part.batch for part in assembler.process(batch))
     yield from (part.batch for part in assembler.finish())
     assembler.warn()

@@ -72,7 +72,7 @@ class Namer:
     def _of_samples(self, batch: Batch) -> Iterable[Readings]:
         assert batch.series
         width = len(batch.features)
-        cells = np.flatnonzero(~np.isnan(batch.values))
+        cells = np.flatnonzero(np.isfinite(batch.values))  # Exporters send infinity for "no limit".
         rows, columns = np.divmod(cells, max(width, 1))
         pairs, codes = distinct(batch.series.codes[rows] * width + columns)
         series = map(batch.series.names.__getitem__, (pairs // max(width, 1)).tolist())
@@ -133,7 +133,7 @@ class Namer:
         passes = [self._passes(series) for series in all_series]
         for aggregate in self._aggregates:
             values = self._event_values(batch, aggregate)
-            rows = np.flatnonzero(~np.isnan(values) & np.array(passes, bool)[series_codes])
+            rows = np.flatnonzero(np.isfinite(values) & np.array(passes, bool)[series_codes])
             values = values[rows]
             statistic = _OF_FUNCTION.get(aggregate.function)
             buckets, bucket_codes = distinct(_buckets(values) if statistic is None else np.zeros(len(rows), np.int64))

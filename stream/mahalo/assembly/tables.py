@@ -160,6 +160,17 @@ class Tables:
     def sources_of(self, series: Ints) -> Ints:
         return self._codes[series] & _SOURCE_MASK
 
+    def forget(self, names: Iterable[str]) -> None:
+        state = self.state
+        for key in (self.keys[name] for name in names if name in self.keys):
+            own = slice(state.first_series[key], state.first_series[key + 1])
+            state.partition["keys"] -= state.keys["live"][key]
+            state.partition["series"] -= state.keys["series"][key]
+            state.keys[key] = np.zeros((), KEY)
+            state.slots[key] = np.zeros((), SLOT)
+            state.series["live"][own] = False
+            state.cells["samples"][own] = 0
+
     def tidy(self) -> None:
         """Drop what has died or was refused, once that may be half of everything."""
         if self._size > 2 * self._size_when_compacted + _LEAST_WASTE:

@@ -56,7 +56,7 @@ def score(
     summary = _Summary(numbered=config.input.interval is None)
 
     def outcomes(pipeline: "Pipeline") -> Iterator["Outcome"]:
-        for batch in files.read(source, config.input):
+        for batch in files.read(source, config.input, live=True):
             yield from pipeline.feed(batch, explain=explain)
         if state is None:  # Or the next file carries on with them.
             yield from pipeline.finish(explain=explain)

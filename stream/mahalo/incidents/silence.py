@@ -76,7 +76,7 @@ class SilenceDetector:
     def process(self, batch: Batch, result: Result) -> None:
         if not self.live or self._config.incident.silent_after == "off":
             return
-        rows = np.flatnonzero(result.status_code != REJECTED)
+        rows = batch.prompted(result.status_code != REJECTED)
         codes = batch.keys.codes[rows]
         slot_by_code = self._keys.find(batch.keys.names)
         for code in set(codes[slot_by_code[codes] < 0].tolist()):

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from mahalo.arrays import Floats, Ints
+from mahalo.arrays import Flags, Floats, Ints
 
 NO_KEY = ""
 
@@ -100,11 +100,17 @@ class Batch:
     """The fields in `input.labels` that each record has, as a JSON object; empty text if it has none."""
     series: SeriesColumn | None = None
     """Set where the rows are samples that have yet to be assembled."""
+    unprompted: Flags | None = None
+    """Vectors whose interval was closed by other keys' times. They are no sign that their own key is still sending."""
     continued: int = 0
     """How many rows of its first message were in earlier batches."""
 
     def __len__(self) -> int:
         return len(self.values)
+
+    def prompted(self, chosen: Flags) -> Ints:
+        """Those of the chosen rows that show their key to be sending."""
+        return np.flatnonzero(chosen if self.unprompted is None else chosen & ~self.unprompted)
 
     def take(self, rows: Ints) -> "Batch":
         """The batch of just these rows."""
@@ -119,5 +125,6 @@ class Batch:
             labels=self.labels and self.labels.take(rows),
             alert_labels=self.alert_labels and self.alert_labels.take(rows),
             series=self.series and self.series.take(rows),
+            unprompted=None if self.unprompted is None else self.unprompted[rows],
             rejects={row: self.rejects[int(rows[row])] for row in rejected},
         )

@@ -39,10 +39,11 @@ UNREADABLE = UserError, OSError, EOFError, zlib.error, pl.exceptions.PolarsError
 _SAMPLE_FORMATS = {"influx": "lines for InfluxDB", "otlp": "metrics from OpenTelemetry"}
 
 
-def read(path: Path, settings: InputSettings, label: str | None = None) -> Iterator[Batch]:
+def read(path: Path, settings: InputSettings, label: str | None = None, live: bool = False) -> Iterator[Batch]:
     """The file's rows, numbered from 0 in `Batch.offsets`. `label` names a column for `Batch.labels`.
 
-    They keep their order, unless that is newest first, or they are samples for assembly and not from a pipe.
+    They keep their order, unless that is newest first, or they are samples for assembly. If `live`, samples from a
+    pipe are passed on as they come.
     """
     reader = Reader(Path(path), settings, label)
     batches = _with_progress(reader)
@@ -51,7 +52,7 @@ def read(path: Path, settings: InputSettings, label: str | None = None) -> Itera
     if ordering.is_newest_first(first):
         log.info("%s has its newest rows first; they are taken oldest first", reader.name)
         yield from _numbered(ordering.by_time(batches, ties_reversed=True))
-    elif settings.interval and Path(path).is_file():
+    elif settings.interval and not (live and not Path(path).is_file()):
         yield from _numbered(ordering.by_time(batches, settings.allowed_lateness))
     else:
         yield from batches

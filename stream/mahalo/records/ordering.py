@@ -173,6 +173,7 @@ def joined(parts: Sequence[Batch]) -> Batch:
         times=np.concatenate([part.times for part in parts]),
         offsets=np.concatenate([part.offsets for part in parts]),
         rejects=rejects,
+        unprompted=None,
         words={name: word for part in reversed(parts) for name, word in part.words.items()},
         **{name: _joined_column([getattr(part, name) for part in parts]) for name in _CODED},
     )

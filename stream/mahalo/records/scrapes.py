@@ -65,6 +65,6 @@ def batch(found: list[Scraped], settings: InputSettings) -> Batch:
     order = np.argsort(pairs[::2], kind="stable")
     times = pairs[::2][order]
     values = pairs[1::2][order]
-    values[~np.isfinite(values) | np.isin(values, settings.missing)] = np.nan  # Infinity stands for "no limit".
+    values[np.isin(values, settings.missing)] = np.nan
     samples = described.take(np.repeat(np.arange(count), lengths)[order])
     return replace(samples, features=("value",), values=values[:, None], times=times, offsets=np.arange(len(times)))

@@ -29,7 +29,7 @@ SURVEY_BYTES = 4 << 20
 
 class _Counts(NamedTuple):
     records: int
-    mixed: int
+    samples: Counter[str]
     rejects: Counter[str]
 
 
@@ -71,7 +71,7 @@ class InputWatch:
         with monitor.lock:
             samples = monitor.samples
             records = samples["used"] + samples["left_out"] + samples["rejected"] or int(monitor.records.sum())
-            return _Counts(records, samples["mixed"], monitor.rejects + Counter(stray=samples["stray"]))
+            return _Counts(records, samples.copy(), monitor.rejects.copy())
 
     def _counted(self) -> dict[str, str]:
         self._counts.append(self._count())
@@ -80,9 +80,10 @@ class InputWatch:
         records = now.records - then.records
         if records < LEAST_RECORDS:  # Too few to change the verdict.
             return {kind: text for kind, text in self._monitor.problems.items() if kind in ("mixed", "rejects")}
+        samples = now.samples - then.samples
         found = {
-            "mixed": summary.mixed(now.mixed - then.mixed, records),
-            "rejects": summary.rejected(now.rejects - then.rejects, records, {}),
+            "mixed": summary.mixed(samples["mixed"], records),
+            "rejects": summary.rejected(now.rejects - then.rejects, samples, records, {}),
         }
         return {kind: text for kind, text in found.items() if text}
 

@@ -175,7 +175,9 @@ class Journal:
             for key in list(pipeline.admission.last_seen) if edit.keys is None else edit.keys:
                 if not pipeline.replay.holds_edit(key, edit.serial):
                     affected.append(key)
-                elif edit.action in FORGETTING:
+                    continue
+                pipeline.stop_assembling(edit.action, [key])  # Assembly is replayed for every key.
+                if edit.action in FORGETTING:
                     pipeline.admission.remove(key)  # The snapshot is of the key's next life.
             self.changed.update(affected)
             pipeline.apply(edit.action, affected)

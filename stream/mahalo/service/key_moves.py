@@ -45,7 +45,7 @@ class KeyMoveDetector:
         for key in outcome.forgotten:
             self._forget(key)
         batch = outcome.batch
-        rows = np.flatnonzero((outcome.result.status_code != REJECTED) & np.isfinite(batch.times))
+        rows = batch.prompted((outcome.result.status_code != REJECTED) & np.isfinite(batch.times))
         latest = last_by_key(batch.keys.take(rows), batch.times[rows])
         latest.pop(NO_KEY, None)
         self._last.update(latest)

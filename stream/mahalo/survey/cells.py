@@ -24,7 +24,7 @@ _ROWS_OF_LATER_BATCHES = 1000
 _TEXT_FIELDS = 48  # Each one costs a sort of the sample.
 _NEARLY_ALL = 0.9  # Leaves room for a few damaged records.
 _PERIOD_TOLERANCE = 0.3  # A scrape may be this share of its period early or late.
-_REGULAR = 0.7
+_REGULAR = 0.7  # Of gaps. Scrapes come to nearly 1.
 _SAME_SCRAPE = 0.25  # Of the period.
 _UNSET: dict[str, object] = {"key": None, "mode": None, "features": None, "vector": None, "labels": [], "counters": []}
 
@@ -125,7 +125,7 @@ class Rhythm:
 
     @property
     def is_regular(self) -> bool:
-        return self.regularity > _REGULAR
+        return not len(self._in_step) or bool(self._in_step.mean() > _REGULAR)
 
     @property
     def same_scrape(self) -> float:
@@ -133,11 +133,15 @@ class Rhythm:
         return _SAME_SCRAPE * (self.period or 0) if self.is_regular else 0
 
     @property
-    def regularity(self) -> float:
-        """The share of gaps that are about as long as the one before."""
+    def share_in_step(self) -> float:
+        """Of the records, those that come about as long after the last of their group as that one did."""
+        return float(self._in_step.sum() / self._rows)
+
+    @cached_property
+    def _in_step(self) -> Flags:
         alike = np.abs(np.diff(self.gaps)) < _PERIOD_TOLERANCE * self.gaps[1:]
-        within = np.diff(self._groups) == 0
-        return float(alike[within].mean()) if within.any() else 1.0
+        in_step: Flags = alike[np.diff(self._groups) == 0]
+        return in_step
 
 
 def is_date(word: str) -> bool:

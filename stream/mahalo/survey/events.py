@@ -7,7 +7,7 @@ from mahalo.survey import names, roles, timing
 from mahalo.survey.cells import Cells, Rhythm
 from mahalo.survey.choice import Choice, Layout
 
-_AT_RANDOM = 0.3  # Events at random times have a regularity of 0.15.
+_AT_RANDOM = 0.3  # Of events at random times, 0.15 happen to be in step.
 _INTERVALS = (1, 5, 10, 30, 60, 300)
 _EVENTS_PER_INTERVAL = 20  # With fewer, a count is mostly noise.
 _FIELDS = 8
@@ -22,7 +22,7 @@ def layout(cells: Cells, given_key: list[str], columns: list[str]) -> Layout:
     key = given_key or roles.named_key(cells, columns, (names.service, names.host))
     stream = roles.stream(cells, key)
     series = [*stream, *(column for column in columns if column not in statuses)]
-    if any(Rhythm(cells, cells.groups(each)).regularity > _AT_RANDOM for each in (stream, series)):
+    if any(Rhythm(cells, cells.groups(each)).share_in_step > _AT_RANDOM for each in (stream, series)):
         return {}
     rate = np.median(np.bincount(cells.groups(stream))) / max(float(np.ptp(cells.batch.times)), 1)
     interval = next((seconds for seconds in _INTERVALS if rate * seconds >= _EVENTS_PER_INTERVAL), None)

@@ -45,7 +45,7 @@ def of_series(read: BatchReader, settings: InputSettings) -> Layout:
         cells = Cells.of_series(read, plain.model_copy(update={"tags": ["*"]})) or cells
     key = _given_key(cells, settings) or roles.named_key(cells, cells.tags) or roles.fleet_key(cells, cells.tags)
     layout, needed = _of_samples(cells, key, [METRIC], shown, cells.tags)
-    if needed:
+    if needed := [tag for tag in needed if not names.identifier(tag)]:  # Senders that come and go are added up.
         layout["tags"] = Choice(needed, "These resource attributes tell a key's series apart.")
     return layout
 

@@ -47,7 +47,9 @@ label = _ends_in(
     "ground_?truth"
 )
 
-host = _naming("host|instance|node|server|machine|pod")
+_host = _naming("host|instance|node|server|machine|pod")
+no_host = _ends_in("(plugin|type)_instance|service_instance_id")
+"""Those of collectd are parts of a host, and that of OpenTelemetry changes with each start."""
 service = _naming("service|app|application")
 thing = _naming("device|unit|asset|station|tenant|equipment|meter|vehicle|container|source|client|entity|site|plant")
 key = _naming("host|device|machine|sensor|node|instance|server|pod|unit|asset|station|service|tenant|key")
@@ -81,6 +83,10 @@ counter = _has(
     "interrupts|context_switches|forked|swap_(in|out)|cpu_time"
 )
 level = _has("used|free|available|avail|percent|cached|temp|temperature|load\\d*|active|inactive|slab|mem|memory")
+
+
+def host(name: str) -> bool:
+    return _host(name) and not no_host(name)
 
 
 def parent(name: str) -> str:

@@ -20,7 +20,9 @@ def named_key(
     def merit(column: str) -> tuple[int, bool, int]:
         return len(cells.words(column)), not names.identifier(column), -len(column)
 
-    usable = [column for column in columns if cells.is_everywhere(column) and not names.unit(column)]
+    usable = [
+        each for each in columns if cells.is_everywhere(each) and not names.unit(each) and not names.no_host(each)
+    ]
     for is_named in kinds:
         if named := list(filter(is_named, usable)):
             return [max(named, key=merit)]
@@ -32,6 +34,7 @@ def fleet_key(cells: Cells, columns: Iterable[str]) -> list[str]:
     if cells.has_message_keys:
         return []
     usable = [column for column in columns if cells.filled(column).all() and not names.part(column)]
+    usable = [column for column in usable if not names.no_host(column)]
     fleets = [column for column in usable if names.look_alike(cells.words(column))]
     return [max(fleets, key=lambda column: len(cells.words(column)))] if fleets else []
 
@@ -77,8 +80,12 @@ def _has_plain_value(cells: Cells) -> bool:
     return any(map(names.holds_values, cells.batch.features))
 
 
+def _has_one_value(cells: Cells) -> bool:
+    return sum(not names.label(name) for name in cells.batch.features) == 1
+
+
 def _is_called_metric(cells: Cells, column: str, key: list[str]) -> bool:
-    return names.metric(column) and _has_plain_value(cells)
+    return names.metric(column) and (_has_plain_value(cells) or _has_one_value(cells))
 
 
 def _picks_fields(cells: Cells, column: str, key: list[str]) -> bool:
@@ -104,7 +111,7 @@ def _varies_within_a_key(cells: Cells, column: str, key: list[str]) -> bool:
 
 def _is_the_only_name(cells: Cells, column: str, key: list[str]) -> bool:
     """Whether one plain value stands beside words that are neither the members of a fleet nor their state."""
-    if sum(not names.label(name) for name in cells.batch.features) != 1 or not _has_plain_value(cells):
+    if not _has_one_value(cells) or not _has_plain_value(cells):
         return False
     if names.unit(column) or not _varies(cells, column, key) or names.look_alike(cells.words(column)):
         return False

@@ -23,6 +23,7 @@ MANY_FEATURES = 300
 _LISTED_KEYS = 4
 _LISTED_FEATURES = 6
 _NO_FEATURES = Reject("no_features", "the record has no numeric feature")
+_INFINITE = Reject("out_of_range", "a value is infinite")
 _PARTITION_BY = {
     "telegraf": 'In Telegraf, set routing_tag = "{}" in [[outputs.kafka]]',
     "otlp": (
@@ -41,6 +42,13 @@ class Example(NamedTuple):
     key: str
     time: float
     values: dict[str, float]
+
+    def text(self) -> str:
+        subject = [escape_controls(self.key)] if self.key else []
+        if not np.isnan(self.time):
+            subject.append(f"at {datetime.fromtimestamp(self.time, UTC):%Y-%m-%d %H:%M:%S} UTC")
+        values = _some([f"{name} = {value:.6g}" for name, value in self.values.items()], _LISTED_FEATURES)
+        return f"{' '.join(subject)}: {values}" if subject else values
 
 
 class Summary:
@@ -69,7 +77,9 @@ class Summary:
 
     def _add(self, source: str, batch: Batch) -> None:
         present = np.isfinite(batch.values)
-        rejects = dict.fromkeys(np.flatnonzero(~present.any(axis=1)).tolist(), _NO_FEATURES) | batch.rejects
+        rejects = dict.fromkeys(np.flatnonzero(~present.any(axis=1)).tolist(), _NO_FEATURES)
+        rejects |= dict.fromkeys(np.flatnonzero(np.isinf(batch.values).any(axis=1)).tolist(), _INFINITE)
+        rejects |= batch.rejects
         for reason, detail in rejects.values():
             self.rejects[reason] += 1
             self.reject_examples.setdefault(reason, detail)
@@ -89,10 +99,6 @@ class Summary:
             values = {batch.features[column]: batch.values[row, column] for column in np.flatnonzero(present[row])}
             self.example = Example(batch.keys.at(row), float(batch.times[row]), values)
 
-    @property
-    def keys(self) -> list[str]:
-        return sorted({key for _, key in self.vectors} - {NO_KEY})
-
     def typical_gap(self) -> float | None:
         """Seconds between two vectors of a stream."""
         gaps = [
@@ -102,23 +108,22 @@ class Summary:
 
     def facts(self) -> Iterator[tuple[str, str]]:
         """What was understood, by subject."""
-        keys = self.keys
-        yield "keys", f"{len(keys):,}: {_some(keys, _LISTED_KEYS)}" if keys else "none, so all records are one stream"
-        advice = ". So many hide a change in one; choose some with input.features" * (
-            len(self.features) > MANY_FEATURES
-        )
-        yield "features", f"{len(self.features):,}: {_some(list(self.features), _LISTED_FEATURES)}{advice}"
+        yield "keys", self._keys()
+        yield "features", self._features()
         yield "interval", self._interval()
         yield "used", self._used()
-        if example := self.example:
-            values = [f"{name} = {value:.6g}" for name, value in example.values.items()]
-            when = (
-                ""
-                if np.isnan(example.time)
-                else f"at {datetime.fromtimestamp(example.time, UTC):%Y-%m-%d %H:%M:%S} UTC"
-            )
-            subject = " ".join(filter(None, [escape_controls(example.key), when]))
-            yield "example", f"{subject}{': ' * bool(subject)}{_some(values, _LISTED_FEATURES)}"
+        if self.example:
+            yield "example", self.example.text()
+
+    def _keys(self) -> str:
+        keys = sorted({key for _, key in self.vectors} - {NO_KEY})
+        return f"{len(keys):,}: {_some(keys, _LISTED_KEYS)}" if keys else "none, so all records are one stream"
+
+    def _features(self) -> str:
+        text = f"{len(self.features):,}: {_some(list(self.features), _LISTED_FEATURES)}"
+        if len(self.features) > MANY_FEATURES and not self._settings.vector:
+            text += ". So many hide a change in one; choose some with input.features"
+        return text
 
     def _interval(self) -> str:
         settings = self._settings
@@ -143,9 +148,7 @@ class Summary:
             "narrow": read and self._overlooked(read),
             "mixed": mixed(self.samples["mixed"], self.records),
             "spread": self._spread(),
-            "rejects": rejected(
-                self.rejects + Counter(stray=self.samples["stray"]), self.records, self.reject_examples
-            ),
+            "rejects": rejected(self.rejects, self.samples, self.records, self.reject_examples),
         }
         return {kind: text for kind, text in found.items() if text}
 
@@ -172,9 +175,8 @@ class Summary:
         spread = [key for key, own in spans.items() if _overlap(sorted(own))]
         if not spread:
             return None
-        which = (
-            f"{len(spread):,} of {len(spans):,} keys, such as {spread[0]!r}," if spread[0] else "records without a key"
-        )
+        named = sorted(filter(None, spread))
+        which = f"{len(named):,} of {len(spans):,} keys, such as {named[0]!r}," if named else "records without a key"
         return f"{which} arrive in several partitions, and each sees only a part. {self._partitioning_advice()}"
 
     def _partitioning_advice(self) -> str:
@@ -187,9 +189,12 @@ class Summary:
         return _PARTITION_BY.get(settings.format, _PARTITION_BY["other"])
 
 
-def rejected(rejects: Counter[str], records: int, examples: dict[str, str]) -> str | None:
+def rejected(rejects: Counter[str], samples: Counter[str], records: int, examples: dict[str, str]) -> str | None:
     """The problem, if too many of the records are rejected. Tombstones are ordinary in a compacted topic."""
-    faults = Counter({reason: count for reason, count in rejects.items() if reason != "tombstone"})
+    if samples["left_out"] == records > 0:
+        return "no sample has a number that the settings take; check input.values, features, only and exclude"
+    faults = rejects + Counter(stray=samples["stray"])
+    del faults["tombstone"]
     if faults.total() <= TOLERATED * records:
         return None
     [(reason, _)] = faults.most_common(1)
@@ -202,7 +207,7 @@ def mixed(count: int, records: int) -> str | None:
 
 
 def _overlap(spans: list[tuple[float, float]]) -> bool:
-    return any(later[0] < earlier[1] for earlier, later in pairwise(spans))
+    return any(later[0] < earlier[1] or later == earlier for earlier, later in pairwise(spans))
 
 
 def _some(items: list[str], most: int) -> str:

@@ -34,6 +34,7 @@ _NO_READING_CODES = [-99, -99.9, -99.99, -200, -999, -999.25, -999.9, -9999, -99
 _NO_READING_CODES += [999, 999.9, 9999, 9999.9, 99999, 32767, 65535]
 _LEAST_READINGS = 10  # Distinct ones. A field with fewer is a code itself.
 _CODE_DISTANCE = 3  # Ranges above the highest values. Real spikes are common there, so it is further than below.
+_LEAST_STRETCHES = 4
 _MOST_SWITCHES = 0.2  # Of records. A word that changes more often is a category, not a state.
 _PROMETHEUS_COUNTERS = ("_total", "_count", "_sum", "_bucket")
 _TIME_PARTS = ("year", "month", "day", "hour", "minute", "second")
@@ -107,8 +108,12 @@ def missing_codes(sample: InputSample, features: list[str]) -> Choice | None:
         if is_code.any() and len(rest) > _LEAST_READINGS:
             low, high = np.quantile(rest, [0.01, 0.99])
             for code in distinct[is_code].tolist():
-                is_impossible = code < 0 <= rest.min()
-                if is_impossible or not low - (high - low) < code < high + _CODE_DISTANCE * (high - low):
+                if code < 0:
+                    stands_apart = rest.min() >= 0 or code < low - (high - low)
+                else:  # One stretch of 999 may be the very fault that is looked for.
+                    stretches = (sample.table[name].drop_nulls() == code).rle().struct.field("value").sum()
+                    stands_apart = code > high + _CODE_DISTANCE * (high - low) and stretches >= _LEAST_STRETCHES
+                if stands_apart:
                     found[int(code) if code.is_integer() else code] = name
     if not found:
         return None
