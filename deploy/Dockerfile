@@ -15,7 +15,8 @@ RUN --mount=target=/source pip install --no-cache-dir '/source[avro,msk]' \
 USER 10001
 WORKDIR /home/mahalo
 # Compiles the kernels into the cache. Numba only reads a cache that it could also write.
-RUN mahalo demo --duration 0 --port 0
+RUN mahalo demo --duration 0 --port 0 \
+    && python -c 'import mahalo; mahalo.Detector(interval="1s").process([[1.0]], times=[0])'
 
 ENV MAHALO_HTTP__HOST=0.0.0.0
 EXPOSE 9464

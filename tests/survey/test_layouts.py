@@ -118,14 +118,23 @@ def test_a_long_file_in_any_order_and_many_pieces(order, monkeypatch):
     assert incidents() == expected
 
 
+def test_a_melted_table_is_keyed_by_the_column_that_is_left():
+    places = {"web-0": "Oslo", "web-1": "Rome", "web-2": "Bern"}
+    long_table().with_columns(pl.col("box").replace(places)).rename({"what": "variable", "reading": "Wert"}).write_csv(
+        "data"
+    )
+    settings, _ = proposed()
+    assert [settings[name] for name in ("key", "metric", "tags", "values")] == ["box", "variable", ["part"], ["Wert"]]
+
+
 def requests(seconds=1800):
-    """Two services, of which one fails for three minutes and is later silent for three."""
+    """Two services, of which one fails for three minutes, and the other later falls silent."""
     rng, time = random.Random(0), 0.0
     while (time := time + rng.expovariate(30)) < seconds:
         service = rng.choice(["checkout", "search"])
         failing = service == "checkout" and 1200 <= time < 1380
         status = 500 if rng.random() < (0.6 if failing else 0.02) else 200
-        if service == "search" or not time >= 1600:
+        if service == "checkout" or time < 1600:
             latency = round(rng.gauss(100, 10), 1)
             yield {
                 "ts": round(agents.START + time, 3),
@@ -142,12 +151,15 @@ def test_raw_events_are_counted():
     settings, _ = proposed()
     assert (settings["key"], settings["interval"]) == ("service", "5s")
     assert {"count", "p95(latency_ms)", "share(status=5*)"} <= set(settings["aggregate"])
-    failing, silent = incidents()
+    failing = incidents()[0]
     assert failing.startswith("2023-11-14 22:33:2")
     assert "checkout" in failing
     assert "share(status=5*)" in failing
-    assert silent.startswith("2023-11-14 22:40:")
-    assert "count" in silent
+    scored = map(json.loads, mahalo("score", "data", "-c", "mahalo.toml", "--explain", "all").stdout.splitlines())
+    silent = [row for row in scored if row["key"] == "search" and row["time"] >= "2023-11-14T22:40"]
+    assert len(silent) > 30
+    assert silent[0]["top_features"] == ["count"]
+    assert silent[0]["distance"] > 5
 
 
 def wide(**columns):

@@ -16,7 +16,7 @@ from mahalo.records.batch import Batch, Series, Tags
 from mahalo.records.cells import text
 
 MEAN, RATE, DELTA, COUNT, MAX, SUM = range(6)
-"""RATE is the slope of a counter, and DELTA a sum divided by the interval."""
+"""RATE is the slope of a counter, and DELTA a sum divided by the interval. Snapshots hold these numbers."""
 _OF_KIND = {"gauge": MEAN, "cumulative": RATE, "delta": DELTA}
 _OF_FUNCTION = {"count": COUNT, "mean": MEAN, "share": MEAN, "max": MAX, "sum": SUM}
 BUCKET_RATIO = 1.05
@@ -105,7 +105,7 @@ class Namer:
             holder = holders[0].removesuffix(".*")
             field = "" if field == holder else field.removeprefix(f"{holder}.")
         field = dict(series.value_names).get(field.rpartition(".")[2], field)
-        if series.metric and field in ("", "value"):
+        if series.metric and field in ("", "value", "_value"):
             return series.metric
         is_said_already = series.metric in field.split(".")[:-1]
         return f"{series.metric}.{field}" if series.metric and not is_said_already else field

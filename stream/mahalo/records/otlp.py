@@ -50,7 +50,8 @@ class OtlpParser:
     def _points(self, sender: Any) -> Iterator[Point]:
         """A resource has many attributes that would only lengthen every name. They become its origin."""
         attributes = _attributes(sender.resource.attributes)
-        shared = {name: attributes.pop(name) for name in list(attributes) if self._is_used(name)}
+        used = list(islice(filter(self._is_used, attributes), limits.TAGS + 1))  # Each point gets a copy.
+        shared = {name: attributes.pop(name) for name in used}
         origin = blake2b(repr(sorted(attributes.items())).encode(), digest_size=8).hexdigest() if attributes else ""
         for scope in sender.scope_metrics:
             for metric in scope.metrics:

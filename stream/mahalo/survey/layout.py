@@ -25,7 +25,7 @@ def of_records(read: BatchReader, settings: InputSettings) -> Layout:
     columns = [column for column in columns if column not in metric]
     key = given or roles.named_key(cells, columns)
     if metric or _come_in_parts(cells, key):
-        key = key or roles.fleet_key(cells, columns)
+        key = key or roles.unnamed_key(cells, columns, metric)
         if not roles.stream(cells, key) and cells.groups(metric).max() >= _MOST_METRICS:
             return {"key": Choice(metric, "There are too many series for one vector, so each gets a baseline.")}
         return _of_fields(cells, metric, key, columns)
@@ -43,7 +43,8 @@ def of_series(read: BatchReader, settings: InputSettings) -> Layout:
     shown = cells.tags
     if settings.format == "otlp":  # Resource attributes are read only if they are asked for.
         cells = Cells.of_series(read, plain.model_copy(update={"tags": ["*"]})) or cells
-    key = _given_key(cells, settings) or roles.named_key(cells, cells.tags) or roles.fleet_key(cells, cells.tags)
+    key = _given_key(cells, settings) or roles.named_key(cells, cells.tags)
+    key = key or roles.unnamed_key(cells, cells.tags, [METRIC])
     layout, needed = _of_samples(cells, key, [METRIC], shown, cells.tags)
     if needed := [tag for tag in needed if not names.identifier(tag)]:  # Senders that come and go are added up.
         layout["tags"] = Choice(needed, "These resource attributes tell a key's series apart.")
@@ -100,9 +101,12 @@ def _of_samples(
 
 
 def _values(features: Sequence[str], are_named: bool) -> list[str]:
-    if holders := [names.parent(name) for name in features if names.holds_fields(names.parent(name))]:
-        return holders[:1]
     plain = list(filter(names.holds_values, features))
+    holders = [names.parent(name) for name in features if names.holds_fields(names.parent(name))]
+    if holders:  # It may come to hold other fields than the sample has.
+        return holders[:1]
+    if len(features) == 1:
+        plain = list(features)
     if len(plain) == 1 and not are_named:
         return plain
     return list(dict.fromkeys(name if names.value(name) else names.parent(name) for name in plain))

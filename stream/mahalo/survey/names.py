@@ -40,7 +40,7 @@ date = _has("date|datetime")
 calendar = _is(
     "year|quarter|month|week|day|hour|minute|week_?day|day_?of_?(week|month|year)|hour_?of_?day|do[wy]|is_?weekend"
 )
-setting = _is("interval|period|version")
+setting = _is("interval|period|.*version")
 identifier = _ends_in("id|uuid|index|idx|row|seq|sequence|serial|pid|port|unnamed_0|itemid|hostid")
 label = _ends_in(
     "labels?|class|y|anomaly|anomalous|outlier|attack|fault|failure|fraud|change_?point|(att|attack|anomaly|fault)_flag|"
@@ -51,13 +51,16 @@ _host = _naming("host|instance|node|server|machine|pod")
 no_host = _ends_in("(plugin|type)_instance|service_instance_id")
 """Those of collectd are parts of a host, and that of OpenTelemetry changes with each start."""
 service = _naming("service|app|application")
-thing = _naming("device|unit|asset|station|tenant|equipment|meter|vehicle|container|source|client|entity|site|plant")
+thing = _naming(
+    "device|unit|asset|station|tenant|equipment|meter|vehicle|container|source|client|entity|resource|site|plant"
+)
 key = _naming("host|device|machine|sensor|node|instance|server|pod|unit|asset|station|service|tenant|key")
 routing = _naming("team|owner|squad|env|environment|stage|tier|region|zone|dc|datacenter|cluster|namespace|job|service")
 
 metric = _is(
     "(metric|measurement|measure|field|tag|variable|parameter|signal|kpi|counter|point)_?(name|path|key)?|plugin"
 )
+surely_metric = _is("(metric|measurement)_?(name)?")
 maybe_metric = _is(
     "name|n|type|type_instance|namespace|sensor|sensor_?(name|type|id)|channel|item|key|id|kind|quantity"
 )

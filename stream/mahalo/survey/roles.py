@@ -29,14 +29,17 @@ def named_key(
     return []
 
 
-def fleet_key(cells: Cells, columns: Iterable[str]) -> list[str]:
-    """Without a telling name or a message key: a field whose words look like the members of a fleet."""
+def unnamed_key(cells: Cells, columns: list[str], metric: list[str]) -> list[str]:
+    """Without a telling name or a message key: a field that every sample has, and that tells their series apart."""
+
+    def merit(column: str) -> tuple[bool, int]:
+        return names.look_alike(cells.words(column)), len(cells.words(column))
+
     if cells.has_message_keys:
         return []
-    usable = [column for column in columns if cells.filled(column).all() and not names.part(column)]
-    usable = [column for column in usable if not names.no_host(column)]
-    fleets = [column for column in usable if names.look_alike(cells.words(column))]
-    return [max(fleets, key=lambda column: len(cells.words(column)))] if fleets else []
+    usable = [column for column in needed(cells, metric, columns) if cells.filled(column).all()]
+    usable = [column for column in usable if not names.part(column) and not names.no_host(column)]
+    return [max(usable, key=merit)] if usable else []
 
 
 def stream(cells: Cells, key: list[str]) -> list[str]:
@@ -85,6 +88,8 @@ def _has_one_value(cells: Cells) -> bool:
 
 
 def _is_called_metric(cells: Cells, column: str, key: list[str]) -> bool:
+    if names.surely_metric(column) and _varies(cells, column, key):
+        return True
     return names.metric(column) and (_has_plain_value(cells) or _has_one_value(cells))
 
 

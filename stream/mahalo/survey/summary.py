@@ -199,7 +199,8 @@ def rejected(rejects: Counter[str], samples: Counter[str], records: int, example
         return None
     [(reason, _)] = faults.most_common(1)
     example = f": {escape_controls(examples[reason])}" if reason in examples else ""
-    return f"{_percent(faults.total(), records)} of the records are rejected, mostly as {reason}{example}"
+    advice = "; `mahalo init` may find a config that fits" if faults.total() > records / 2 else ""
+    return f"{_percent(faults.total(), records)} of the records are rejected, mostly as {reason}{example}{advice}"
 
 
 def mixed(count: int, records: int) -> str | None:

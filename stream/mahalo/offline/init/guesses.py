@@ -221,7 +221,7 @@ def why_not(name: str, sample: InputSample) -> str | None:
         return "looks like an id, whose size means nothing"
     if len(values) > _MIN_RISES and (values.diff().drop_nulls() == 1).all():
         return "numbers the rows"
-    if names.time(name):
+    if names.time(name) or names.maybe_time(name):
         gaps = np.abs(times.seconds(values.to_numpy()) - sample.table[TIME].to_numpy()[0])
         if (gaps < _SECONDS_NEARBY).all():
             return "is another time"
