@@ -6,6 +6,7 @@ from datetime import timedelta
 from typing import Literal, NamedTuple
 
 from mahalo import memory
+from mahalo.admission import DEFAULT_KEYS
 from mahalo.config import Config
 from mahalo.errors import ServiceError, UserError
 from mahalo.kafka import names, permissions, reader, store, topics
@@ -115,7 +116,8 @@ def _estimates(config: Config, summary: Summary, partitions: int) -> Iterator[Fi
     each = memory.charge(config, width)
     share = config.for_partition(partitions).state.max_memory
     [(fullest, keys)] = Counter(source for source, _ in summary.vectors).most_common(1)
-    room = f"room for {share // each} a partition within state.max_memory ({_size(config.state.max_memory)})"
+    fitting = min(share // each, config.state.max_keys or DEFAULT_KEYS)
+    room = f"room for {fitting} a partition within state.max_keys and max_memory ({_size(config.state.max_memory)})"
     text = f"{_size(each)} a key: {_size(each * len(summary.vectors))} for those seen, and {room}"
     if keys * each > share:
         yield Finding("FAIL", "memory", f"{text}; {fullest} has {keys}, which needs {_size(keys * each * partitions)}")
