@@ -43,6 +43,7 @@ class Traffic:
                 assert member.process.poll() is None, member.log
             return self._detector.committed() == self._steps * HOSTS
 
+        self._detector.kafka.afresh()
         try:
             wait_until(committed, "the group to commit all that was sent", timeout=3 * GRACE)
         except AssertionError:
@@ -84,8 +85,7 @@ def test_killed_and_frozen_brokers_lose_nothing_and_stall_nothing(deploy, three_
                 traffic.members.append(detector.start())
             traffic.send(5)
             produced = time.monotonic() - began
-            # The test's own client must not wait for the lost broker, and the cluster has given that up by now.
-            detector.kafka = Kafka(addresses[node - 1]).afresh()
+            detector.kafka = Kafka(addresses[node - 1])  # The cluster has given up the lost broker by now.
             traffic.settle()
             committed = time.monotonic() - began
             delays = f"produced after {produced:.0f} s, committed after {committed:.0f} s"

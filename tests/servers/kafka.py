@@ -169,9 +169,8 @@ class Kafka:
         yield _admin(self.address)
 
     def afresh(self):
-        """Forget the admin client's idea of which brokers there are."""
+        """Use a new admin client. The old one never learns that a group's coordinator has moved."""
         _admin.cache_clear()
-        return self
 
     def topic(self, partitions=1, configs=None, replicas=1, name=None):
         """Create a topic with a fresh name, unless one is given."""

@@ -1,6 +1,7 @@
 """Commits and recovery, on a cluster in memory."""
 
 import json
+import random
 import threading
 import time
 from hashlib import blake2b
@@ -17,6 +18,7 @@ from mahalo.memory import charge
 from mahalo.pipeline import Pipeline
 from mahalo.records.messages import Decoder
 from mahalo.service import committer, descriptors, journal, member
+from mahalo.state.snapshot import loads
 from tests.servers.service import host_records
 from tests.service.memory import ControlReader, MemoryCluster, Service, snapshots
 
@@ -269,3 +271,19 @@ def test_a_silence_outlives_its_owner_and_ends_with_a_record(cluster, start, mon
     second = start(config)
     second.run_until(lambda: len(silences(second, "resolved")) == HOSTS)
     assert silences(second, "resolved") == silences(first, "opened")
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_chunks_are_joined_whatever_compaction_has_left(seed, cluster, monkeypatch):
+    monkeypatch.setattr(store, "CHUNK_BYTES", 20)
+    choose, writer, latest = random.Random(seed), store.StateStore(cluster, CONFIG, 0), {}
+    writer.take(lambda: None)
+    for _ in range(12):
+        writes = {choose.choice("ab"): choose.choice([None, choose.randbytes(choose.randrange(80))])}
+        writer.commit(writes)
+        latest |= writes
+    log = cluster.logs[store.topic(CONFIG)]
+    newest = {message.key: message for message in log}
+    log[:] = [message for message in log if message is newest[message.key] or choose.random() < 0.5]
+    found = {name: loads(data, bytes) for name, data in store.read(cluster, CONFIG, 0).items()}
+    assert found == {name: value for name, value in latest.items() if value is not None}

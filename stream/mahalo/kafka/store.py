@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 from mahalo.config import Config
 from mahalo.errors import UserError
@@ -110,7 +111,8 @@ def _read(
     cluster: Cluster, topic: str, partition: int, progress: Callable[[], None]
 ) -> tuple[dict[str, bytes], dict[str, int]]:
     """Snapshots by name, and the number of chunks that each has."""
-    chunks: defaultdict[str, dict[int, bytes]] = defaultdict(dict)
+    snapshots: dict[str, Any] = {}
+    indexes: defaultdict[str, set[int]] = defaultdict(set)
     with cluster.reader(topic, partition, fetch_bytes=FETCH_BYTES) as reader:
         for messages in reader.read_all():
             progress()
@@ -119,12 +121,15 @@ def _read(
                 if not index.isdecimal():
                     raise UserError(f"topic {topic} holds messages that are not Mahalo's; set state.topic")
                 if message.value is None:
-                    chunks[name].pop(int(index), None)
-                else:
-                    chunks[name][int(index)] = message.value
-    counts = {name: max(parts) + 1 for name, parts in chunks.items() if parts}
-    snapshots = {}
-    for name in counts:
-        parts = chunks.pop(name)  # So that the partition's state is not in memory twice.
-        snapshots[name] = b"".join(parts[index] for index in sorted(parts))
+                    indexes[name].discard(int(index))
+                    if not indexes[name]:
+                        snapshots.pop(name, None)
+                    continue
+                indexes[name].add(int(index))
+                # A snapshot's chunks are written together and in order. Joining them as they come keeps the
+                # partition's state from being in memory twice.
+                if int(index) == 0 or name not in snapshots:
+                    snapshots[name] = bytearray()
+                snapshots[name] += message.value
+    counts = {name: max(held) + 1 for name, held in indexes.items() if held}
     return snapshots, counts
