@@ -41,8 +41,9 @@ class ModelSettings(Section):
     """Learn a daily, or a daily and weekly, pattern on event time and judge what it leaves."""
     timezone: str = "UTC"
     """The IANA time zone whose clock the season follows."""
-    adopt_after: Annotated[Span, at_least(10)] = 1500
-    """How long a change must last to become the new normal: 10 or more records, or a duration such as "6h"."""
+    adopt_after: Annotated[Span, at_least(10)] | None = None
+    """How long a change must last to become the new normal: 10 or more records, or a duration such as "6h". By
+    default a day, or less for a young key, and 1,500 records if they have no time."""
     reference: Path | None = None
     """A file from `mahalo fit`. New keys start from it and need no warm-up."""
     frozen: bool = False
@@ -84,3 +85,5 @@ class AlarmSettings(Section):
     quantile, and a number is a fixed distance."""
     false_alarm_rate: Annotated[float, Field(ge=1e-12, le=0.25)] = 0.001
     """The share of clean records that may alarm."""
+    sensitivity: Annotated[float, Field(ge=0.1, le=10)] = 1.0
+    """How readily incidents open. At 2, half of the usual evidence is enough; at 0.5 it takes twice as much."""

@@ -7,6 +7,7 @@ import numpy as np
 
 from mahalo.arrays import Floats
 from mahalo.model.blocks import Block, ModelState
+from mahalo.model.evidence import TEMPORAL_FROM
 from mahalo.model.features import natural
 from mahalo.model.rules import Rules
 from mahalo.model.state import CENTRE, PRECISION, SCATTER, WEIGHT, Model
@@ -65,12 +66,12 @@ def describe(blocks: dict[str, Block], rules: Rules) -> Baseline:
     modes = [
         _mode(name or str(k + 1), block.model, k, [column_of[feature] for feature in block.names], len(features))
         for name, block in blocks.items()
-        for k in np.flatnonzero(block.model.modes["alive"]).tolist()
+        for k in np.flatnonzero(block.model.modes["alive"] > block.model.modes["provisional"]).tolist()
     ]
     eldest = max((block.head for block in blocks.values()), key=lambda head: float(head["age"]))
     records = int(sum(block.head["age"] for block in blocks.values()))
     warmup = int(eldest["warmup"] if eldest["ready"] else records + max(eldest["warmup"] - eldest["age"], 1))
-    frozen, temporal = bool(eldest["frozen"] or rules.frozen), bool(eldest["temporal"])
+    frozen, temporal = bool(eldest["frozen"] or rules.frozen), bool(eldest["persistence"] > TEMPORAL_FROM)
     return Baseline(features, records, warmup, frozen, temporal, sorted(modes, key=lambda mode: -mode.weight))
 
 

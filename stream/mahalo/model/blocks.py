@@ -13,7 +13,7 @@ from mahalo.model import state
 from mahalo.model.features import identify, matching
 from mahalo.model.fields import Layout, Selection
 from mahalo.model.rules import Rules
-from mahalo.model.state import COUNT_TIME, ID, IS_COUNTER, LAST_SEEN, NOBODY, OWNER, Model
+from mahalo.model.state import COUNT_TIME, ID, IS_COUNTER, LAST_SEEN, NOBODY, Model
 
 Shapes = dict[str, tuple[int, ...]]
 _STORED_FLOAT = np.dtype("<f8")
@@ -72,10 +72,11 @@ class Block(NamedTuple):
     def forget_recent(self) -> None:
         """Drop what only made sense for the records just before, so that another stream can start from this model."""
         head = self.head
-        head["broken"], head["time"] = 1, np.nan
-        for name in ("pressure", "calm", "closed", "excursion", "strange", "accepting", "adopted"):
+        head["broken"] = 1
+        head["time"] = np.nan
+        for name in ("pressure", "alarms", "provisional", "progress", "accepting", "adopted", "settling"):
             head[name] = 0
-        self._view("tags")[OWNER] = NOBODY
+        self._view("owners")[:] = NOBODY
 
     def _view(self, name: str) -> Any:
         array = self.layout.array(self.memory, name)

@@ -1,105 +1,95 @@
-"""From evidence to a tail probability, by the key's own history.
+"""From strangeness to a score, by the key's own history.
 
-Evidence is a logarithm of squared distances. Above a high quantile, the knot, its tail is taken to be exponential
-(peaks over a threshold), which is a power law in the distance. A key whose tail is light gets one that falls faster.
+Above a high quantile, the knot, the tail is taken to be exponential (peaks over a threshold). Strangeness is a
+logarithm, so that is a power law in the distance, and heavy tails are covered.
 """
 
 import math
 
-from mahalo.arrays import Floats
+from mahalo.model import histogram
 from mahalo.model.jit import inline, kernel
 from mahalo.model.rules import Rules
-from mahalo.model.state import TAIL_BINS, Model
+from mahalo.model.state import Model, slots
 
-BIN_OF_ZERO, BINS_PER_ROOT = 48, 16
+(EVIDENCE,) = slots("histograms", "evidence")
 MAX_SCORE = 300.0
-LOG10_E = math.log10(math.e)
-EXCEEDANCES = 20
-"""The fit rests on at least this many independent ones."""
-HEAVIEST, HEAVIEST_TEMPORAL, HEAVY = 0.8, 0.36, 0.5
-"""Mean excesses of a log squared distance. Student's t with 3 degrees of freedom has 2/3."""
+STRANGE = 3.0
+"""The score of an alarm at the default rate. What a key learns depends on this, whatever threshold is set."""
+DECADE = 10.0
+MAX_SHARE = 0.05
+"""The knot is a decade more common than an alarm, but has at most this share of the records above it."""
+MIN_EXCEEDANCES = 3.0
+"""And it has at least this many."""
+FLATTENING = 0.75
+"""The next decade of the tail is this much shorter than the one before the knot: between a Gaussian's and t(3)'s."""
+STEEPEST_TEMPORAL = 0.8
+"""In log units a decade. An autocorrelated key's tail is made of a few events, which must not hide the next."""
+FAULT_DECADES = 2.5
+"""A record this much rarer than an alarm is a fault, and no part of the key's tail."""
+MAX_EXCEEDANCES = 10
+"""One excursion adds at most this many records above the knot."""
+YOUNG_FADE = 1.0
 
 
 @inline
-def count(tail: Floats, evidence: float) -> None:
-    """Bins are even in the signed square root: fine where most records are, and wide far out."""
-    position = BIN_OF_ZERO + BINS_PER_ROOT * math.copysign(math.sqrt(abs(evidence)), evidence)
-    tail[int(min(position, TAIL_BINS - 1)) if position > 0 else 0] += 1
+def score_of(model: Model, strangeness: float) -> float:
+    """-log10 of the chance that a clean record is as strange."""
+    head = model.head
+    beyond = strangeness - head.tail_knot
+    if beyond > 0:
+        decades = beyond / head.tail_slope
+        return float(head.tail_depth + decades * MAX_SCORE / (MAX_SCORE + decades))
+    # Below the knot, a Gaussian's shape through the median. The last term keeps the lowest scores in order.
+    root = math.sqrt(head.tail_depth)
+    root += (root - math.sqrt(math.log10(2))) * beyond / max(head.tail_knot - head.tail_median, 1e-3)
+    return float(max(root, 0.0) ** 2 + 1e-9 / (1 - beyond))
 
 
 @inline
-def evidence_at(position: float) -> float:
-    root = (position - BIN_OF_ZERO) / BINS_PER_ROOT
-    return root * abs(root)
-
-
-@kernel
-def upper(tail: Floats, weight: float) -> tuple[float, float]:
-    """The evidence that `weight` records exceed, and by how much they do on average."""
-    above = total = 0.0
-    for i in range(TAIL_BINS - 1, -1, -1):
-        part = min(tail[i], weight - above)
-        if part > 0:
-            above += part
-            total += part * evidence_at(i + 1 - 0.5 * part / tail[i])
-            if part < tail[i] or above >= weight:
-                knot = evidence_at(i + 1 - part / tail[i])
-                return knot, total / weight - knot
-    return 0.0, 0.0
-
-
-@inline
-def bend(excess: float, scale: float, independent: float, temporal: bool) -> float:
-    """How much faster than exponential the tail falls: hardly for a power law, and most for a Gaussian's excess."""
-    lightness = 1 - excess / scale / HEAVY
-    # Views of few degrees of freedom widen an autocorrelated key's excess, though their tails are light.
-    power = min(max(4 * lightness, 0.2), 0.6) if temporal else max(0.7 * lightness, 1e-9)
-    gaussian = 0.3 if temporal else 0.14 / max(excess, 1e-3)
-    return max(power / scale, gaussian * min((0.55 - excess) / 0.15, independent / EXCEEDANCES, 1.0))
+def note_strangeness(model: Model, rules: Rules, strangeness: float, score: float) -> None:
+    """Count a record into the key's history, unless that would let an outage raise the threshold."""
+    head = model.head
+    head.exceedances = head.exceedances + (strangeness > head.tail_knot) if head.pressure > 0 else 0
+    if head.exceedances > MAX_EXCEEDANCES:
+        return
+    if score > STRANGE + FAULT_DECADES and not rules.quantile:
+        if score > FAULT_DECADES - math.log10(rules.false_alarm_rate):
+            return
+    histogram.count(model.histograms[EVIDENCE], strangeness)
 
 
 @kernel
 def calibrate(model: Model, rules: Rules) -> None:
-    """Fit the tail to the histogram, then let the histogram fade."""
-    head, tail, total = model.head, model.tail, 0.0
-    for i in range(TAIL_BINS):
-        total += tail[i]
-    # Autocorrelated records exceed in runs, so they say less.
-    run, trust = (4 + 0.07 * head.slowness, 10 / (1 + 0.025 * head.slowness)) if head.temporal else (1.0, 20.0)
-    share = min(max(rules.false_alarm_rate * (1 if rules.quantile else 20), EXCEEDANCES * run / (total + 1e-9)), 0.3)
-    scale, independent = math.sqrt(max(head.width, 1.0) / 2), share * total / run
-    head.tail_median, head.tail_knot, excess = 0.0, 0.6, 0.7
-    if total >= EXCEEDANCES:
-        head.tail_median = upper(tail, total / 2)[0]
-        head.tail_knot, excess = upper(tail, share * total)
-        prior = 0.0 if rules.quantile else 3 * min(300 / total, 1.0)  # A young key leans on a Gaussian's excess.
-        excess = (independent * excess + prior * 0.4) / (independent + prior)
-    head.tail_bend = bend(excess, scale, independent, head.temporal > 0)
-    if not rules.quantile:
-        excess = min(excess, scale * (HEAVIEST_TEMPORAL if head.temporal else HEAVIEST))
-    head.tail_depth, head.tail_trust = -math.log(share), independent + trust
-    head.tail_excess = max(excess, min(1 / scale / scale, 0.02 if rules.quantile else 0.1))  # Constants have no tail.
-    head.tail_bend = min(head.tail_bend, 0.5 / head.tail_excess)
-
-    # A young model changes fast, so what it said earlier soon stops counting. The tail needs a long memory even so.
-    memory = max(rules.window or 1 / max(1 - rules.decay, 1e-12), 1000.0, EXCEEDANCES / rules.false_alarm_rate)
-    kept = math.exp((head.tail_age - head.age) / memory) * (head.tail_age / head.age) ** 3 if head.tail_age else 1.0
-    for i in range(TAIL_BINS):
-        tail[i] *= kept
-    head.tail_age = head.age
-
-
-@inline
-def surprise(model: Model, evidence: float) -> float:
-    """-log10 of the chance of this much evidence in a clean record."""
+    """Fit the tail to the key's history."""
     head = model.head
-    beyond = evidence - head.tail_knot
-    if beyond > 0:
-        excess = math.expm1(min(head.tail_bend * beyond, 100.0)) * (1 / (head.tail_excess * head.tail_bend) - 1)
-        # The mean excess is itself an estimate; averaging over its error gives a Lomax tail.
-        score = LOG10_E * head.tail_trust * math.log1p(excess / head.tail_trust)
-        return float(LOG10_E * head.tail_depth + score * MAX_SCORE / math.hypot(MAX_SCORE, score))
-    # Below the knot, a Gaussian's shape through the median. The last term keeps the lowest scores in order.
-    root = math.sqrt(head.tail_depth)
-    root += (root - math.sqrt(math.log(2))) * beyond / max(head.tail_knot - head.tail_median, 1e-3)
-    return float(LOG10_E * max(root, 0.0) * max(root, 0.0) + 1e-9 * beyond / (1 - beyond) + 1e-9)
+    history = model.histograms[EVIDENCE]
+    total = histogram.total(history)
+    scale = math.sqrt(max(head.width, 1.0) / 2)
+    if total * MAX_SHARE < 1:  # Until there is a history, take a standard normal's, widened for the doubt.
+        head.tail_median = 0.0
+        head.tail_knot = 2.0
+        head.tail_depth = -math.log10(MAX_SHARE)
+        head.tail_slope = 1.0
+        return
+
+    share = max(rules.false_alarm_rate * (1 if rules.quantile else DECADE), MIN_EXCEEDANCES / total)
+    share = min(share, max(MAX_SHARE, rules.false_alarm_rate))
+    lower_share = min(share * DECADE, 0.5)
+    head.tail_median = histogram.upper_quantile(history, total / 2)
+    head.tail_knot = histogram.upper_quantile(history, total * share)
+    head.tail_depth = -math.log10(share)
+    rise = head.tail_knot - histogram.upper_quantile(history, total * lower_share)
+    slope = FLATTENING * rise / math.log10(lower_share / share)
+    slope = min(slope, scale * STEEPEST_TEMPORAL / max(head.persistence, 1e-9))
+    head.tail_slope = max(slope, 0.1 / scale)  # Constant records have no tail at all.
+
+
+@kernel
+def history_kept(model: Model, rules: Rules) -> float:
+    """The factor by which the key's histograms fade, for the records since they last did."""
+    head = model.head
+    # The tail needs a long memory, even where the baseline has a short one.
+    memory = max(rules.memory, 1 / rules.false_alarm_rate / MAX_SHARE)
+    kept = math.exp((head.tail_age - head.age) / memory)
+    # A young model changes fast, so what it said when it was half as old counts half.
+    return float(kept * (head.tail_age / head.age) ** YOUNG_FADE) if head.tail_age else 1.0

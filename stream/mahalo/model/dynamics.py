@@ -1,117 +1,165 @@
-"""How each feature moves: its recent level, the recent size of its steps, and what is usual for both."""
+"""How each feature usually moves: fading sums of the filters in views.py, and the spreads that follow from them."""
 
 import math
 
 from mahalo.arrays import Floats
-from mahalo.model import state
-from mahalo.model.jit import inline, kernel
-from mahalo.model.state import LEVEL, PRECISION, PREVIOUS, SQUARES, STEPS, USUAL_VOLATILITY, VOLATILITY, WHITE_LEVEL
+from mahalo.model import views
+from mahalo.model.distance import Work
+from mahalo.model.jit import inline
+from mahalo.model.state import Model, slots
+from mahalo.model.views import (
+    ACTIVITY,
+    ACTIVITY_LIMIT,
+    ACTIVITY_SPREAD,
+    LEVEL,
+    SHIFT,
+    SHIFT_SPREAD,
+    STEP_WEIGHT,
+    USUAL_ACTIVITY,
+    USUAL_VOLATILITY,
+    VOLATILITY,
+    VOLATILITY_SPREAD,
+)
 
-LEVEL_RATE, VOLATILITY_RATE = 0.1, 0.15
-REACH, WHITE_REACH = 10.0, 5.0
-"""In standard deviations: the most that is remembered, so that even a huge spike has faded a few records later."""
-MIN_STEPS = 40
-INDEPENDENT = 2 * (1 - LEVEL_RATE) ** 2 / (2 - LEVEL_RATE)
-"""The `fast_share` of independent records."""
+STEPS, MOVES, STEP_SQUARES, FAST_SQUARES = slots("sums", "steps moves step_squares fast_squares")
+VOLATILITIES, VOLATILITY_SQUARES, SHIFT_SQUARES = slots("sums", "volatilities volatility_squares shift_squares")
+TURNS, ACTIVITIES, ACTIVITY_SQUARES = slots("sums", "turns activities activity_squares")
+STEP_LIMIT, GRAIN = slots("profiles", "step_limit grain")
 
-
-@inline
-def restart(features: Floats, profile: Floats) -> None:
-    """The record before says nothing about this one: it was in another mode, or there was none."""
-    for j in range(features.shape[1]):
-        features[LEVEL, j] = features[WHITE_LEVEL, j] = 0.0
-        features[PREVIOUS, j], features[VOLATILITY, j] = math.nan, profile[USUAL_VOLATILITY, j]
-
-
-@inline
-def follow(features: Floats, profile: Floats, residual: Floats, white: Floats, steps: Floats) -> None:
-    """Move the exponentially weighted averages on by one record."""
-    level, volatility, previous, white_level = (
-        features[LEVEL],
-        features[VOLATILITY],
-        features[PREVIOUS],
-        features[WHITE_LEVEL],
-    )
-    for j in range(len(residual)):
-        steps[j] = residual[j] - previous[j]
-        previous[j] = residual[j] if residual[j] == residual[j] else previous[j]
-    for j in range(len(residual)):
-        before = min(max(level[j], -profile[state.SHIFT_REACH, j]), profile[state.SHIFT_REACH, j])
-        level[j] = before + LEVEL_RATE * (residual[j] - before) if residual[j] == residual[j] else before
-    for j in range(len(residual)):
-        before = min(volatility[j], profile[state.VOLATILITY_REACH, j])
-        volatility[j] = before + VOLATILITY_RATE * (abs(steps[j]) - before) if steps[j] == steps[j] else before
-    for j in range(len(residual)):
-        before = min(max(white_level[j], -WHITE_REACH), WHITE_REACH)
-        white_level[j] = before + LEVEL_RATE * (white[j] - before)
+MIN_RECORDS = 30
+"""A feature, or the way that it moves, is judged once this many records have shown it."""
+SLOW_CLIP_SIGMAS = 2.0
+"""The slow filters are learned within this much, so that wear does not become their usual spread."""
+DOUBT_RECORDS = 10.0
+"""A spread from n independent values is widened as if DOUBT_RECORDS of them had been at their worst."""
+GRAIN_KEPT = 0.8
+"""With each move, a feature that had been constant keeps this much of the scale that it was lent."""
+NOISE_SHARE = 0.05
+ROOT_VARIANCE = 0.12
+"""The variance of the root of the size of a standard normal variable."""
+SLOW_VARIANCE = views.SLOW_RATE / (2 - views.SLOW_RATE)
+FAST_SHARE = 2 * (1 - views.FAST_RATE) ** 2 / (2 - views.FAST_RATE)
+"""The share of independent records' variance that their level leaves unexplained."""
 
 
 @inline
-def learn_dynamics(features: Floats, profile: Floats, steps: Floats, weights: Floats) -> None:
-    """Add the latest step to a mode's sums. `weights` is room to work."""
-    level, volatility, latest = features[LEVEL], features[VOLATILITY], features[PREVIOUS]
-    for j in range(len(steps)):
-        known = steps[j] == steps[j]
-        weights[j], steps[j] = (1.0, steps[j]) if known else (0.0, 0.0)
-    for j in range(len(steps)):
-        profile[STEPS, j] += weights[j]
-        profile[state.MOVES, j] += 1.0 if steps[j] else 0.0
-        profile[state.GRAIN, j] *= 0.8 if steps[j] else 1.0
-    for j in range(len(steps)):
-        slow = min(abs(level[j]), profile[state.SHIFT_REACH, j])
-        size = min(volatility[j], profile[state.VOLATILITY_REACH, j])
-        profile[state.LEVEL_SQUARES, j] += weights[j] * slow * slow
-        profile[state.VOLATILITIES, j] += weights[j] * size
-        profile[state.VOLATILITY_SQUARES, j] += weights[j] * size * size
-    for j in range(len(steps)):
-        now = latest[j] if weights[j] else 0.0
-        square = now * now + (now - steps[j]) * (now - steps[j])
-        weight = weights[j] * 18 / max(square * profile[PRECISION, j], 18.0)  # A spike says little about correlation.
-        profile[SQUARES, j] += weight * square
-        profile[state.STEP_SQUARES, j] += weight * steps[j] * steps[j]
-        profile[state.FAST_SQUARES, j] += weight * (now - level[j]) * (now - level[j])
+def learn_dynamics(model: Model, k: int, work: Work, share: float) -> None:
+    """Add the record in hand to mode k's sums. `share` is how much of its residual is learned."""
+    sums = model.sums[k]
+    profile = model.profiles[k]
+    filters = model.filters[k]
+    known = work.spare
+    d = len(known)
+    for j in range(d):
+        known[j] = 1.0 if work.steps[j] == work.steps[j] else 0.0
+        sums[STEPS, j] += known[j]
+    for j in range(d):
+        sums[MOVES, j] += 1.0 if work.roots[j] > 0 else 0.0
+        profile[GRAIN, j] *= GRAIN_KEPT if work.roots[j] > 0 else 1.0
+    for j in range(d):
+        sums[STEP_SQUARES, j] += min(work.roots[j] * work.roots[j], profile[STEP_LIMIT, j]) ** 2
+    for j in range(d):
+        sums[FAST_SQUARES, j] += known[j] * (share * (work.residuals[k, j] - filters[LEVEL, j])) ** 2
+    for j in range(d):
+        most = min(profile[USUAL_VOLATILITY, j] + views.VOLATILITY_REACH * profile[VOLATILITY_SPREAD, j], profile[STEP_LIMIT, j])
+        volatility = known[j] * min(filters[VOLATILITY, j], most)
+        sums[VOLATILITIES, j] += volatility
+        sums[VOLATILITY_SQUARES, j] += volatility * volatility
+    for j in range(d):
+        sums[TURNS, j] += 1
+        sums[ACTIVITIES, j] += min(work.roots[j], profile[ACTIVITY_LIMIT, j])
+    for j in range(d):
+        sums[SHIFT_SQUARES, j] += min(abs(filters[SHIFT, j]), SLOW_CLIP_SIGMAS * profile[SHIFT_SPREAD, j]) ** 2
+    for j in range(d):
+        spread = profile[ACTIVITY_SPREAD, j]
+        change = min(abs(filters[ACTIVITY, j] - profile[USUAL_ACTIVITY, j]), SLOW_CLIP_SIGMAS * spread)
+        sums[ACTIVITY_SQUARES, j] += change * change if spread < math.inf else 0.0
 
 
 @inline
-def is_sparse(profile: Floats, j: int) -> bool:
-    """Whether the feature often stands still, as error counts do."""
-    return bool(profile[STEPS, j] >= 10 and profile[state.MOVES, j] <= 0.6 * profile[STEPS, j])
+def forget(model: Model, k: int, j: int) -> None:
+    """Learn afresh how feature j moves in mode k."""
+    for row in range(model.sums.shape[1]):
+        model.sums[k, row, j] = 0.0
+    for row in range(model.filters.shape[1]):
+        model.filters[k, row, j] = 0.0
 
 
-@kernel
-def persistence(profile: Floats, j: int) -> tuple[float, float]:
-    """The lag-one autocorrelation, and the share of the variance that the recent level leaves unexplained."""
-    if profile[STEPS, j] < 10 or profile[SQUARES, j] == 0:
-        return 0.0, INDEPENDENT
-    correlation = max(1 - profile[state.STEP_SQUARES, j] / profile[SQUARES, j], 0.0)
-    return correlation, 2 * profile[state.FAST_SQUARES, j] / profile[SQUARES, j] + 1e-4
+@inline
+def step_variance(sums: Floats, j: int, variance: float) -> float:
+    """That of independent records, until the steps are known."""
+    return float(sums[STEP_SQUARES, j] / sums[STEPS, j]) if sums[STEPS, j] >= MIN_RECORDS else 2 * variance
 
 
-@kernel
-def slowness(fast_share: float) -> float:
-    """About how many records it takes for one's worth of news; 2 / (1 - phi) for an AR(1) process."""
-    return max(INDEPENDENT / fast_share - 1, 0.0) * 2 / LEVEL_RATE
+@inline
+def stillness(sums: Floats, j: int) -> float:
+    """The share of its steps in which the feature did not move."""
+    return float(1 - sums[MOVES, j] / sums[STEPS, j]) if sums[STEPS, j] >= MIN_RECORDS else 0.0
 
 
-@kernel
-def refresh_dynamics(profile: Floats, j: int, share: float, spike: float, kept: float) -> None:
-    """Rebuild what the temporal views read for feature j, then let its sums fade.
+@inline
+def dependence(sums: Floats, j: int, variance: float) -> float:
+    """The squared lag-one autocorrelation, less what chance gives."""
+    if sums[STEPS, j] < MIN_RECORDS:
+        return 0.0
+    correlation = max(1 - step_variance(sums, j, variance) / (2 * variance), 0.0)
+    return float(correlation * correlation - 2 / sums[STEPS, j])
 
-    `share` is its say in the shift view, and `spike` the size of a jump that is no news.
-    """
-    n, precision = profile[STEPS, j], profile[PRECISION, j]
-    usual = profile[USUAL_VOLATILITY, j] = profile[state.VOLATILITIES, j] / max(n, 1.0)
-    variance = 1 / precision if precision else 0.0
-    shift, volatility, known = 10 * variance, variance, n >= MIN_STEPS and precision > 0
-    if known:
-        doubt = 1 + 10 / n
-        shift = doubt * max(profile[state.LEVEL_SQUARES, j] / n, 0.03 * variance)
-        volatility = doubt * max(profile[state.VOLATILITY_SQUARES, j] / n - usual * usual, 0.02 * usual * usual)
-        volatility += 0.04 * spike * spike + 1e-4 * variance
-    profile[state.SHIFT_SHARE, j] = share if known else 0.0
-    profile[state.SHIFT_PRECISION, j] = 1 / shift if known else 0.0
-    profile[state.VOLATILITY_PRECISION, j] = 1 / volatility if known else 0.0
-    profile[state.SHIFT_REACH, j] = REACH * math.sqrt(shift)
-    profile[state.VOLATILITY_REACH, j] = usual + REACH * math.sqrt(volatility)
-    for row in state.SUMS:
-        profile[row, j] *= max(kept, min(2 * MIN_STEPS / max(n, 1.0), 1.0))
+
+@inline
+def correlation_time(sums: Floats, j: int, variance: float) -> float:
+    """About how many records it takes for one's worth of news; 2 / (1 - phi) for a slow AR(1) process."""
+    if sums[STEPS, j] < MIN_RECORDS or variance == 0:
+        return 0.0
+    unexplained = max(sums[FAST_SQUARES, j] / sums[STEPS, j] / variance, 1e-9)
+    return float(max(FAST_SHARE / unexplained - 1, 0.0) * 2 / views.FAST_RATE)
+
+
+@inline
+def refresh_steps(model: Model, k: int, j: int, variance: float, noise: float, watched: bool) -> None:
+    """Set what the views of feature j's steps read. `noise` is the variance that is added to its own."""
+    sums = model.sums[k]
+    profile = model.profiles[k]
+    deviation = math.sqrt(step_variance(sums, j, variance) + noise)
+    profile[STEP_LIMIT, j] = views.REACH_SIGMAS * deviation
+    profile[ACTIVITY_LIMIT, j] = math.sqrt(views.BOUND_SIGMAS * deviation)
+    profile[STEP_WEIGHT, j] = 0.0
+    profile[VOLATILITY_SPREAD, j] = math.inf
+    steps = sums[STEPS, j]
+    if watched and steps >= MIN_RECORDS and deviation > 0:
+        usual = sums[VOLATILITIES, j] / steps
+        own = max(sums[VOLATILITY_SQUARES, j] / steps - usual * usual, 0.0)
+        profile[STEP_WEIGHT, j] = 1 / math.sqrt(deviation)
+        profile[USUAL_VOLATILITY, j] = usual
+        profile[VOLATILITY_SPREAD, j] = math.sqrt(own + NOISE_SHARE * noise + deviation**2 / steps)
+
+
+@inline
+def refresh_slow(model: Model, k: int, j: int, variance: float, wander: float) -> None:
+    """Set what the lasting view of feature j reads. `variance` is 0 if it is not watched."""
+    sums = model.sums[k]
+    profile = model.profiles[k]
+    turns = sums[TURNS, j]
+    was_judged = profile[ACTIVITY_SPREAD, j] < math.inf
+    profile[SHIFT_SPREAD, j] = math.inf
+    profile[ACTIVITY_SPREAD, j] = math.inf
+    if variance == 0 or turns < MIN_RECORDS or profile[STEP_LIMIT, j] == 0:
+        return
+    # Each spread is the filter's own, widened for doubt, plus the least that independent records would give it.
+    doubt = 1 + DOUBT_RECORDS / (views.SLOW_RATE * turns)
+    shift = sums[SHIFT_SQUARES, j] / turns + SLOW_VARIANCE * variance
+    step_deviation = profile[STEP_LIMIT, j] / views.REACH_SIGMAS
+    activity = sums[ACTIVITY_SQUARES, j] / turns + SLOW_VARIANCE * ROOT_VARIANCE * step_deviation
+    profile[SHIFT_SPREAD, j] = math.sqrt(shift * (doubt + wander))
+    profile[ACTIVITY_SPREAD, j] = math.sqrt(activity * doubt)
+    profile[USUAL_ACTIVITY, j] = sums[ACTIVITIES, j] / turns
+    if not was_judged:
+        model.filters[k, ACTIVITY, j] = profile[USUAL_ACTIVITY, j]
+
+
+@inline
+def fade(sums: Floats, j: int, kept: float) -> None:
+    """Let feature j's sums fade, but never so far that it is no longer judged."""
+    kept = max(kept, min(2 * MIN_RECORDS / max(sums[STEPS, j], 1.0), 1.0))
+    for row in range(len(sums)):
+        sums[row, j] *= kept

@@ -122,6 +122,7 @@ class Fleet(ModelStore):
             explained=out.explained,
             evidence=Evidence(*out.evidence.swapaxes(0, 1)),
             temporal=out.temporal,
+            onset=out.onset if self.rules.finds_onsets else None,
         )
 
     def _input(self, batch: Batch, explain: Explain, learn: Flags | None) -> Input:

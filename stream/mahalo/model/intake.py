@@ -8,9 +8,10 @@ from numpy.typing import NDArray
 
 from mahalo.arrays import Flags, Floats, Ints
 from mahalo.model.jit import inline
-from mahalo.model.result import WARMING
-from mahalo.model.state import COUNT, COUNT_TIME, ID, IS_COUNTER, LAST_SEEN, Model
+from mahalo.model.result import WARMING, Evidence
+from mahalo.model.state import COUNT_TIME, ID, IS_COUNTER, LAST_SEEN, Model, slots
 
+COUNT, COUNT_BEFORE_RESET = slots("features", "count count_before_reset")
 MAX_VALUE = 1e60
 """Fourth powers of values up to this size stay finite."""
 USABLE, EMPTY, OUT_OF_RANGE, NO_TIME, REFUSED = range(5)
@@ -40,13 +41,14 @@ class Output(NamedTuple):
     adopted: Flags
     temporal: Flags
     explained: Flags
+    onset: Floats
     evidence: Floats
-    """(n, 6, d), in the order of `Evidence`. Rows that are not explained are never touched."""
+    """(n, parts, d), in the order of `Evidence`. Rows that are not explained are never touched."""
 
     @classmethod
     def blank(cls, n: int, d: int) -> "Output":
         numbers, flags = np.full((3, n), np.nan), np.zeros((4, n), bool)
-        return cls._make([np.full(n, WARMING, np.uint8), *numbers, *flags, np.empty((n, 6, d))])
+        return cls._make([np.full(n, WARMING, np.uint8), *numbers, *flags, np.zeros(n), np.empty((n, len(Evidence._fields), d))])
 
 
 @inline
@@ -113,9 +115,14 @@ def to_rates(model: Model, record: Floats, time: float, resumed: bool) -> int:
         if model.features[IS_COUNTER, j] and record[j] == record[j]:
             count, elapsed = record[j], time - last_time[j]
             rate = (count - last[j]) / elapsed
-            record[j] = rate if elapsed > 0 and 0 <= rate <= MAX_VALUE and not resumed else math.nan
+            # A counter that is back at its old height just after a reset was only misread.
+            misread = 0 < model.features[COUNT_BEFORE_RESET, j] <= count
+            record[j] = rate if elapsed > 0 and 0 <= rate <= MAX_VALUE and not (resumed or misread) else math.nan
             lost += record[j] != record[j]
             # A count that rose while time went back means that the earlier time was wrong.
             if not (elapsed <= 0 and count <= last[j]):
-                last[j], last_time[j] = count, time
+                if count > 0 or last[j] > 0:
+                    model.features[COUNT_BEFORE_RESET, j] = last[j] if count < last[j] else 0.0
+                last[j] = count
+                last_time[j] = time
     return lost

@@ -13,25 +13,48 @@ from mahalo.model.rules import Rules
 from mahalo.model.season import leave_knot, remove_season
 from mahalo.model.state import MAX_MODES, Model
 from mahalo.model.step import step
+from mahalo.model.views import VIEWS
 
 BLOCK_ROWS = 128
 START, END, NEED = range(3)
 """Columns of `spans`: the part of `order` that a model has yet to take, and what it needs first."""
 
 
+_BLOCKS = 3 + 2 * MAX_MODES
+_VECTORS = 3 + 2 * MAX_MODES
+
+
 def scratch_size(d: int) -> int:
-    return ((3 + MAX_MODES) * BLOCK_ROWS + 5 + MAX_MODES + d) * d + BLOCK_ROWS
+    """The floats that `carve` needs for a model of d features."""
+    return (_BLOCKS * BLOCK_ROWS + _VECTORS + 2 + d) * d + MAX_MODES * VIEWS + BLOCK_ROWS
 
 
 @viewer
 def carve(scratch: Floats, d: int) -> Work:
-    blocks = carray(pointer(scratch.ctypes.data), (3 + MAX_MODES, BLOCK_ROWS, d), np.float64)
-    vectors = carray(pointer(scratch[blocks.size :].ctypes.data), (2 + MAX_MODES, d), np.float64)
-    rest = scratch[blocks.size + vectors.size :]
-    counts = carray(pointer(rest.ctypes.data), 2 * d + BLOCK_ROWS, np.int64)
-    own, absent, present, gram = counts[:d], counts[d : 2 * d], counts[2 * d :], rest[len(counts) :]
+    blocks = carray(pointer(scratch.ctypes.data), (_BLOCKS, BLOCK_ROWS, d), np.float64)
+    used = blocks.size
+    vectors = carray(pointer(scratch[used:].ctypes.data), (_VECTORS, d), np.float64)
+    used += vectors.size
+    views = carray(pointer(scratch[used:].ctypes.data), (MAX_MODES, VIEWS), np.float64)
+    used += views.size
+    counts = carray(pointer(scratch[used:].ctypes.data), 2 * d + BLOCK_ROWS, np.int64)
+    used += counts.size
     return Work(
-        blocks[0], blocks[1], blocks[2], blocks[3:], present, own, vectors[0], vectors[1], absent, vectors[2:], gram
+        records=blocks[0],
+        offsets=blocks[1],
+        stretch=blocks[2],
+        white=blocks[3 : 3 + MAX_MODES],
+        level_white=blocks[3 + MAX_MODES :],
+        present=counts[2 * d :],
+        own=counts[:d],
+        residuals=vectors[3 : 3 + MAX_MODES],
+        fills=vectors[3 + MAX_MODES :],
+        views=views,
+        steps=vectors[0],
+        roots=vectors[1],
+        absent=counts[d : 2 * d],
+        spare=vectors[2],
+        gram=scratch[used:],
     )
 
 
@@ -61,7 +84,7 @@ def fill(model: Model, rules: Rules, work: Work, batch: Input, rows: Ints, forei
         if rules.normalize:
             intake.normalise(record)
         if rules.period:
-            remove_season(model, phase, record, work.offsets[i], work.slack[i])
+            remove_season(model, phase, work, i)
     return len(rows)
 
 

@@ -3,7 +3,7 @@
 import math
 
 from mahalo.arrays import Floats, Ints
-from mahalo.model.jit import LOWER, fortran, inline
+from mahalo.model.jit import LOWER, PLAIN, fortran, inline
 
 
 @inline
@@ -15,11 +15,20 @@ def dot(a: Floats, b: Floats) -> float:
 
 
 @inline
-def marginalise(whitening: Floats, white: Floats, absent: Ints, gram: Floats, fill: Floats, seed: int) -> None:
+def transform(vector: Floats, matrix: Floats, product: Floats) -> None:
+    """Write `vector @ matrix` into `product`."""
+    d = len(vector)
+    fortran("dgemv", (PLAIN, d, d, 1.0, matrix, d, vector, 1, 0.0, product, 1))
+
+
+@inline
+def marginalise(
+    whitening: Floats, white: Floats, absent: Ints, gram: Floats, mean: Floats, fill: Floats, seed: int
+) -> None:
     """Turn a whitened residual that had zeros for the `absent` features into that of the others alone.
 
     The marginal distance is the least distance over all values of the absent features, reached at their conditional
-    mean. `fill` gets that mean plus a draw with the conditional covariance, so that learning the filled record
+    `mean`. `fill` gets that mean plus a draw with the conditional covariance, so that learning the filled record
     shrinks no variance and keeps the covariance positive definite. The draw depends on `seed` alone.
     """
     m = len(absent)
@@ -29,9 +38,9 @@ def marginalise(whitening: Floats, white: Floats, absent: Ints, gram: Floats, fi
         gram[a * m + a] = gram[a * m + a] * (1 + 1e-13) or 1e300
     if fortran("dpotrf", (LOWER, m, gram, m, 0)):  # A truncated covariance says nothing about these features.
         for a in range(m):
+            mean[a] = 0.0
             fill[a] = 0.0
         return
-    mean = gram[m * m : m * m + m]
     for a in range(m):
         mean[a] = -dot(whitening[absent[a]], white)
     for a in range(m):
@@ -42,7 +51,7 @@ def marginalise(whitening: Floats, white: Floats, absent: Ints, gram: Floats, fi
         mixed = (seed * 4099 + absent[a]) * 0x2545F4914F6CDD1D
         fill[a] = mean[a] + math.copysign(1.0, (mixed ^ (mixed >> 29)) * 0x2545F4914F6CDD1D)
         row = gram[a * m + a : a * m + m]
-        mean[a] = (mean[a] - dot(row[1:], mean[a + 1 :])) / row[0]
+        mean[a] = (mean[a] - dot(row[1:], mean[a + 1 : m])) / row[0]
         fill[a] = (fill[a] - dot(row[1:], fill[a + 1 : m])) / row[0]
         column = whitening[absent[a]]
         for j in range(len(white)):

@@ -1,4 +1,4 @@
-"""How modes come and go. All are founded on the key's sample: at the end of warm-up, on adoption, and by splitting."""
+"""How modes come and go. They are founded on the key's sample, in warm-up and by splitting, or else adopted."""
 
 import math
 
@@ -10,80 +10,145 @@ from mahalo.model.jit import inline, kernel
 from mahalo.model.learning import next_row
 from mahalo.model.moments import catch_up, clear
 from mahalo.model.rules import Rules
-from mahalo.model.state import MAX_MODES, MEAN, MEAN_ERROR, NOBODY, OWNER, REMOTENESS, SUMS, UNEXPLAINED, WEIGHT, Model
-from mahalo.model.views import forget_usual
+from mahalo.model.state import MAX_MODES, NOBODY, SAMPLE_ROWS, Model
 
 GOLDEN = (math.sqrt(5) - 1) / 2
-DENSE = 24
-"""Unexplained records that are all sampled. After them, ordinary ones no longer push any out."""
-BORROWED = 4
-"""For each record that it is founded on, an adopted mode borrows the covariance of this many from the old one."""
-SPLIT_CROSSINGS = 3
-"""An established mode is split only at a gap that the key goes back and forth across."""
-EXPIRES_AFTER = 3
-"""In units of `adopt_after`."""
-ESTABLISHED = 320
-"""A mode with fewer records may have been an anomaly during warm-up."""
+SAMPLED_SHARE = 1 / 8
+"""Of a mature key's records. All of a young key's are sampled."""
+RECURRENCES = 3
+"""A mode is trusted once the key has come to it this often. A mature key is split only at a gap so often crossed."""
+MAX_SPLIT_INTERVAL = 8192
+"""In records. It bounds the work, and how late a new gap is found."""
 
 
 @inline
-def sample(model: Model, record: Floats, owner: int, distance_view: float) -> None:
-    """Keep every record of a young key or a fresh outage, and later one in eight."""
+def sample(model: Model, record: Floats, k: int) -> None:
     head = model.head
-    share = max(128 / head.age, 1 / 8, 1.0 if head.closed and head.unexplained < DENSE else 0.0)
-    turns = head.age * GOLDEN  # The golden ratio spreads the choices evenly and falls in step with no cycle.
-    if turns - math.floor(turns) < share and (owner == UNEXPLAINED or head.unexplained < DENSE):
-        i = int(head.sampled) % len(model.sample)
-        head.sampled += 1
-        head.unexplained += owner == UNEXPLAINED
-        model.tags[OWNER, i], model.tags[REMOTENESS, i] = owner, min(math.log(distance_view), 3.0)
-        for j in range(len(record)):
-            model.sample[i, j] = record[j]
+    turns = head.age * GOLDEN  # The golden ratio spreads the choices evenly, and falls in step with no cycle.
+    if turns - math.floor(turns) >= max(SAMPLE_ROWS / head.age, SAMPLED_SHARE):
+        return
+    row = int(head.sampled) % SAMPLE_ROWS
+    head.sampled += 1
+    model.owners[row] = k + 1
+    for j in range(len(record)):
+        model.sample[row, j] = record[j]
 
 
 @inline
-def disown(tags: Floats, owner: int) -> None:
-    for i in range(tags.shape[1]):
-        tags[OWNER, i] = NOBODY if tags[OWNER, i] == owner else tags[OWNER, i]
+def use(model: Model, k: int, entered: bool) -> None:
+    """Note that a record fitted mode k."""
+    mode = model.modes[k]
+    mode.last_used = model.head.clock
+    mode.visits += entered
+    mode.trusted = mode.trusted or mode.visits >= RECURRENCES
 
 
 @inline
-def vacancy(model: Model) -> int:
-    """A free place for a mode, or else that of the one unused for longest."""
-    chosen, oldest = 0, math.inf
+def retire(model: Model, k: int) -> None:
+    model.modes[k].alive = 0
+    model.modes[k].provisional = 0
+    for row in range(len(model.owners)):
+        if model.owners[row] == k + 1:
+            model.owners[row] = NOBODY
+
+
+@inline
+def expire(model: Model) -> None:
+    """Drop the modes that the key has left for as long as adoption takes, unless they are trusted or its main one."""
+    head = model.head
+    eldest = 0.0
+    for mode in model.modes:
+        eldest = max(eldest, mode.alive * mode.age)
     for k in range(len(model.modes)):
         mode = model.modes[k]
-        if not mode.alive:
-            return k
-        if mode.last_used < oldest and mode.learned > mode.changed:
-            chosen, oldest = k, mode.last_used
+        spared = mode.trusted or mode.provisional or mode.age == eldest or k == head.mode
+        if mode.alive and not spared and head.clock - mode.last_used > 1:
+            retire(model, k)
+
+
+@inline
+def count_alive(model: Model) -> int:
+    alive = 0
+    for mode in model.modes:
+        alive += mode.alive > 0
+    return alive
+
+
+@inline
+def has_room(model: Model, more: int) -> bool:
+    return len(model.modes) >= min(count_alive(model) + more, MAX_MODES)
+
+
+@kernel
+def claim(model: Model) -> int:
+    """Start a mode in a free place, or else in that of the one unused for longest."""
+    chosen = 0
+    oldest = math.inf
+    for k in range(len(model.modes)):
+        mode = model.modes[k]
+        last_used = mode.last_used if mode.alive else -math.inf
+        if last_used < oldest and not (mode.alive and k == model.head.mode):
+            chosen = k
+            oldest = last_used
+    retire(model, chosen)
+    mode = model.modes[chosen]
+    mode.alive = 1
+    mode.adopted = 0
+    mode.trusted = 0
+    mode.visits = 1
+    mode.age = 0
+    mode.last_used = model.head.clock
+    mode.learned = 0
+    mode.pending = 0
+    mode.pending_levels = 0
+    mode.changed = 0
+    mode.usual_weight = 0
     return chosen
 
 
 @kernel
-def borrow(moments: Floats, lender: Floats, records: float) -> None:
-    """Add the spread of so many of another mode's records: a new normal mostly varies as the old one did."""
-    most = 1e-300
-    for j in range(moments.shape[1]):
-        most = max(most, lender[WEIGHT, j])
-    for row in range(len(moments)):
-        for j in range(moments.shape[1] if row != MEAN and row != MEAN_ERROR else 0):
-            moments[row, j] += min(records / most, 1.0) * lender[row, j]
+def copy(source: Floats, target: Floats) -> None:
+    for row in range(source.shape[0]):
+        for j in range(source.shape[1]):
+            target[row, j] = source[row, j]
+
+
+@inline
+def duplicate(model: Model, source: int) -> int:
+    """Start a provisional copy of a mode. It needs a refresh before it can score."""
+    k = claim(model)
+    mode = model.modes[k]
+    original = model.modes[source]
+    mode.provisional = 1
+    mode.learned = original.learned
+    mode.pending = original.pending
+    mode.quartic = original.quartic
+    mode.usual_weight = original.usual_weight
+    copy(model.usual[source : source + 1], model.usual[k : k + 1])
+    copy(model.filters[source], model.filters[k])
+    copy(model.profiles[source], model.profiles[k])
+    copy(model.sums[source], model.sums[k])
+    copy(model.rows[source], model.rows[k])
+    copy(model.level_moments[source, 0], model.level_moments[k, 0])
+    for part in range(model.moments.shape[1]):
+        copy(model.moments[source, part], model.moments[k, part])
+    return k
 
 
 @inline
 def found(model: Model, rules: Rules, columns: Floats, groups: Ints, group: int) -> int:
     """Make a mode of one group of the sample, whose (d, n) `columns` are in order of age."""
-    k = vacancy(model)
-    mode = model.modes[k]
-    disown(model.tags, k + 1)
+    k = claim(model)
+    clear(model.filters[k])
     clear(model.profiles[k])
+    clear(model.sums[k])
     clear(model.moments[k, 0])
-    forget_usual(mode)
-    mode.alive, mode.last_used, mode.learned, mode.pending, mode.changed = 1, model.head.clock, 0, 0, 0
+    clear(model.level_moments[k, 0])
+    for view in range(model.usual.shape[1]):
+        model.usual[k, view] = 1.0
     for i in range(len(groups)):
         if groups[i] == group:
-            model.tags[OWNER, (int(model.head.sampled) + i) % len(groups)] = k + 1
+            model.owners[(int(model.head.sampled) + i) % len(groups)] = k + 1
             row = model.rows[k, next_row(model, rules, k)]
             for j in range(len(row)):
                 row[j] = columns[j, i]
@@ -91,75 +156,43 @@ def found(model: Model, rules: Rules, columns: Floats, groups: Ints, group: int)
     return k
 
 
-@kernel
-def group_mean(values: Floats, groups: Ints, group: int) -> tuple[float, float]:
-    """With the group's size."""
-    total = size = 0.0
-    for i in range(len(groups)):
-        total += values[i] if groups[i] == group else 0.0
-        size += groups[i] == group
-    return total / size, size
+@inline
+def schedule_split(model: Model, founded: bool) -> None:
+    """Look for gaps each time the age of the newest mode has doubled."""
+    head = model.head
+    if founded:
+        head.founded = head.age
+    head.next_split = head.age + min(max(head.age - head.founded, SAMPLE_ROWS), MAX_SPLIT_INTERVAL)
 
 
 @kernel
-def regroup(model: Model, rules: Rules, owner: int, adopted: bool) -> bool:
-    """Found modes on the sampled records that no mode explains, or split the mode that owns them.
+def split(model: Model, rules: Rules, k: int) -> bool:
+    """Cut mode k at the clear gaps in its sampled records. In warm-up this founds the first modes, gaps or not.
 
     Returns False, having changed nothing, if the model needs room for more modes first.
     """
-    head, (n, d), splitting, others = model.head, model.sample.shape, owner != UNEXPLAINED, 0
-    columns, groups = np.zeros((d + 1, n)), np.zeros(n, np.int64)
+    head = model.head
+    n, d = model.sample.shape
+    columns = np.zeros((d, n))
+    groups = np.zeros(n, np.int64)
     for i in range(n):
-        slot = (int(head.sampled) + i) % n
-        groups[i], columns[d, i] = 0 if model.tags[OWNER, slot] == owner else -1, model.tags[REMOTENESS, slot]
+        row = (int(head.sampled) + i) % n
+        groups[i] = 0 if model.owners[row] == k + 1 else -1
         for j in range(d):
-            columns[j, i] = model.sample[slot, j]
-    # The gate opens a little after a key comes back, so some of the unexplained records are ordinary ones.
-    ordinary = -math.inf if splitting else group_mean(columns[d], groups, 0)[0] - 1.5
-    for i in range(n):
-        groups[i] = -1 if columns[d, i] < ordinary else groups[i]
-    for k in range(len(model.modes)):
-        others += model.modes[k].alive > 0 and k + 1 != owner
-    crossings = SPLIT_CROSSINGS if splitting and head.age > ESTABLISHED else 0
-    count = cluster(columns[:d], groups, MAX_MODES - others if splitting else 4, crossings)
-    if splitting and count == 1:
+            columns[j, i] = model.sample[row, j]
+
+    exists = int(model.modes[k].alive)
+    crossings = RECURRENCES if head.ready else 0
+    count = cluster(columns, groups, MAX_MODES - count_alive(model) + exists, crossings)
+    if exists and count == 1:
         return True
-    if len(model.modes) < min(others + count, MAX_MODES):
+    if not has_room(model, count - exists):
         return False
-    blank_outliers(columns[:d], groups, count)
-    if splitting:
-        model.modes[owner - 1].alive = 0
-    old, adopting = int(head.mode), others > 0 and not splitting
+    blank_outliers(columns, groups, count)
+    retire(model, k)
     for group in range(count):
-        remoteness, size = group_mean(columns[d], groups, group)
-        if adopting and remoteness < 0.3:  # These records are where they always were, and only move differently.
-            for row in SUMS:
-                clear(model.profiles[old, row : row + 1])
-            model.modes[old].usual_weight, model.modes[old].changed = 0, model.modes[old].changed + 1
-        else:
-            k = found(model, rules, columns, groups, group)
-            model.modes[k].adopted = adopted
-            if adopting and k != old:
-                borrow(model.moments[k, 0], model.moments[old, 0], BORROWED * size)
-    if not splitting:
-        disown(model.tags, UNEXPLAINED)
-    head.broken, head.next_refresh = 1, 0
+        new = found(model, rules, columns, groups, group)
+        model.modes[new].trusted = head.ready
+    head.broken = 1
+    head.next_refresh = 0
     return True
-
-
-@inline
-def use(model: Model, k: int, elapsed: float) -> None:
-    """A mode counts as in use while it takes one record in twenty, so stray records keep none alive."""
-    mode = model.modes[k]
-    mode.last_used = min(mode.last_used + 20 * elapsed, model.head.clock)
-
-
-@inline
-def expire(model: Model, rules: Rules) -> None:
-    """Drop the modes that nobody vouched for and the key has long left."""
-    for k in range(len(model.modes)):
-        mode = model.modes[k]
-        left = k != model.head.mode and model.head.clock - mode.last_used > EXPIRES_AFTER * rules.adopt_after
-        if mode.alive and left and (mode.adopted or mode.learned < ESTABLISHED):
-            mode.alive = 0
-            disown(model.tags, k + 1)

@@ -1,7 +1,7 @@
 """What the model says about a batch of records."""
 
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,15 +17,35 @@ Explain = Literal["alarms", "all"] | Flags
 """Which records to explain. Alarms always are; a mask adds the rows that it marks."""
 
 
+Finding = Literal[
+    "usual",
+    "high",
+    "low",
+    "relationship",
+    "jumped",
+    "shifted up",
+    "shifted down",
+    "noisier",
+    "steadier",
+    "frozen",
+    "missing",
+]
+FINDINGS: tuple[Finding, ...] = get_args(Finding)
+USUAL, HIGH, LOW, RELATIONSHIP, JUMPED, SHIFTED_UP, SHIFTED_DOWN, NOISIER, STEADIER, FROZEN, MISSING = range(11)
+
+
 class Cause(NamedTuple):
     """One feature's part in a strange record, in the user's units (a counter's are per second)."""
 
     feature: str
     observed: float
+    """For a `missing` feature, its latest value."""
     low: float
     high: float
     relationship: bool
     """The value is within its usual range, and `low` to `high` is what the other features led one to expect."""
+    finding: Finding = "usual"
+    """What is wrong with the feature, in a word."""
 
 
 class Evidence(NamedTuple):
@@ -44,6 +64,11 @@ class Evidence(NamedTuple):
     implied_spread: Floats
     blame: Floats
     """What features are ranked by; higher is more responsible."""
+    finding: Floats
+    """Index into `FINDINGS`."""
+    low: Floats
+    high: Floats
+    """The expected range, which never reaches beyond the values that the feature has had."""
 
 
 @dataclass(frozen=True)
@@ -67,6 +92,10 @@ class Result:
     evidence: Evidence
     temporal: Flags | None = None
     """Whether the key was autocorrelated, so that its score draws on the records before and its alarms come in runs."""
+    onset: Floats | None = None
+    """Above 0 where a record is reason enough for an incident. It is then the number of records since the feature most
+    to blame last had a part in one, which tells a new fault from one that goes on. None if any alarm is reason enough.
+    """
 
     def __len__(self) -> int:
         return len(self.status_code)
@@ -91,10 +120,13 @@ class Result:
 
     def cause(self, row: int, column: int) -> Cause:
         """One feature's observed value and expected range in an explained row."""
-        observed, mean, spread, implied, implied_spread, _ = (float(part[row, column]) for part in self.evidence)
-        in_range = abs(observed - mean) <= RANGE_SIGMAS * spread
-        relationship = in_range and abs(observed - implied) > RANGE_SIGMAS * implied_spread
-        if relationship:
-            mean, spread = implied, implied_spread
-        reach = RANGE_SIGMAS * spread
-        return Cause(self.features[column], observed, mean - reach, mean + reach, relationship)
+        evidence = self.evidence
+        finding = FINDINGS[int(evidence.finding[row, column])]
+        return Cause(
+            feature=self.features[column],
+            observed=evidence.observed.item(row, column),
+            low=evidence.low.item(row, column),
+            high=evidence.high.item(row, column),
+            relationship=finding == "relationship",
+            finding=finding,
+        )

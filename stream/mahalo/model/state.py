@@ -15,32 +15,47 @@ from mahalo.model.jit import block_viewer
 from mahalo.model.rules import Rules
 
 MAX_MODES = 6
-SAMPLE_ROWS, PENDING_ROWS, CHUNK_ROWS = 160, 64, 256
-TAIL_BINS, EXCURSION_ROWS = 256, 64
+SAMPLE_ROWS = 160
+PENDING_ROWS = 64
+"""Records wait until there are this many, since BLAS adds them to a covariance far faster together."""
+PENDING_LEVELS = 16
+CHUNK_ROWS = 256
+"""A sliding window is summed in parts of this many records."""
+BINS = 256
 MAX_COUNT = 2**53 - 1
 """Floats count exactly up to here."""
 
 
-def _plain(names: str) -> list[Field]:
-    return [Field(name) for name in names.split()]
+def _plain(names: str, initial: float = 0.0) -> list[Field]:
+    return [Field(name, initial) for name in names.split()]
 
+
+_MOMENTS = (*_plain("weight mean mean_error fourth"), Field("scatter", length="features"))
 
 TABLE: Table = {
+    # Scoring changes these three arrays, and no other.
     "head": Array(
         records=True,
         fields=(
+            # step.py
             Field("records", most=MAX_COUNT),
-            *_plain("age clock time"),  # The records that it could learn; its age in the unit of `adopt_after`.
-            *_plain("width counters frozen ready warmup"),  # `width` is how many features a record usually has.
-            *_plain("next_review next_refresh next_split refreshes condition"),
-            Field("mode", most="last_mode"),  # That of the previous record.
-            *_plain("broken temporal slowness"),  # `broken`: there was a break since the previous record.
-            *_plain("pressure calm closed strange strange_since visits"),  # See gate.py.
-            Field("excursion", most=MAX_COUNT),
-            *_plain("unexplained accepting adopted"),  # See modes.py.
+            *_plain("age width time clock counters frozen broken"),
+            Field("mode", most="last_mode"),
+            # review.py
+            *_plain("ready warmup next_review next_refresh refreshes condition persistence"),
+            # excursion.py
+            *_plain("pressure alarms fresh_alarms progress accepting adopted settling"),
+            Field("provisional", most="modes"),
+            # calibration.py
+            *_plain("exceedances tail_age tail_median tail_knot tail_depth"),
+            Field("tail_slope", 1.0),
+            # onset.py
+            *_plain("announced stretch_start abrupt_peak lasting_peak usual_abrupt_peak usual_lasting_peak"),
+            # modes.py
+            *_plain("founded next_split"),
             Field("sampled", most=MAX_COUNT),
-            *_plain("tail_age tail_median tail_knot tail_depth tail_excess tail_bend tail_trust"),  # calibration.py
-            *_plain("season_start visit_records visit_phase"),  # See season.py.
+            # season.py
+            *_plain("season_start visit_records visit_phase"),
             Field("visit_knot", most="last_knot"),
         ),
     ),
@@ -48,52 +63,76 @@ TABLE: Table = {
         inner=("features",),
         fields=(
             Field("id", stored=False),
-            *_plain("is_counter last_seen count count_time peak last_spike unit"),
-            *_plain("previous level white_level volatility visit_mean visit_count"),
+            # intake.py
+            *_plain("is_counter last_seen count count_time count_before_reset"),
+            # views.py, explanation.py, excursion.py and onset.py
+            *_plain("previous lowest highest recent", math.nan),
+            Field("last_blamed", -math.inf),
+            # spikes.py
+            *_plain("stretch_spike largest_spike second_spike"),
+            # season.py
+            *_plain("visit_mean visit_count visit_squares visit_weight season_squares season_weight"),
         ),
+    ),
+    # Running averages of the records in each mode. See views.py.
+    "filters": Array(
+        outer=("modes",), inner=("features",), fields=(*_plain("level white_level shift volatility activity"),)
     ),
     "modes": Array(
         outer=("modes",),
         records=True,
         fields=(
-            *_plain("alive adopted last_used"),
+            # modes.py
+            *_plain("alive provisional adopted trusted visits last_used age"),
+            # learning.py
             Field("learned", most=MAX_COUNT),
             Field("pending", most="most_pending"),  # Records that are not yet in the moments.
+            Field("pending_levels", most=PENDING_LEVELS),
             Field("changed"),  # Records since the last refresh.
+            # refresh.py
             Field("watched", most="features"),
-            *_plain("inflation log_volume condition quartic dependence slowness"),  # See learning.refresh.
-            *_plain("usual_weight usual_distance usual_marginal usual_drift usual_shift usual_volatility"),
-            *_plain("spread_distance spread_marginal spread_shift spread_lately"),  # See views.py.
+            *_plain("inflation condition quartic dependence own_level usual_weight"),
         ),
     ),
-    # What scoring reads, then the sums behind the temporal views. A precision of 0 means unwatched.
+    # The running geometric mean of each view.
+    "usual": Array(outer=("modes",), fields=(*_plain("record marginal level steps unrest volatility", 1.0),)),
+    # What scoring reads of each feature. A precision of 0, or an infinite spread, means that it is not watched.
     "profiles": Array(
         outer=("modes",),
         inner=("features",),
         fields=(
-            *_plain("centre precision grain shift_share shift_precision shift_reach"),
-            *_plain("usual_volatility volatility_precision volatility_reach"),
-            *_plain("steps moves squares step_squares fast_squares level_squares volatilities volatility_squares"),
+            *_plain("centre precision spread grain step_limit activity_limit step_weight"),
+            *_plain("usual_volatility usual_activity"),
+            *_plain("level_spread shift_spread volatility_spread activity_spread", math.inf),
+        ),
+    ),
+    # The fading sums behind the profiles. See dynamics.py.
+    "sums": Array(
+        outer=("modes",),
+        inner=("features",),
+        fields=(
+            *_plain("steps moves step_squares fast_squares volatilities volatility_squares"),
+            *_plain("turns activities activity_squares shift_squares"),
         ),
     ),
     # Upper triangular: U, so that a distance is |(x - centre) U|.
     "whitening": Array(outer=("modes",), inner=("features",), fields=(Field("matrix", length="features"),)),
-    # A histogram of the evidence, and the evidence of the excursion under way.
-    "tail": Array(fields=(Field("histogram", length=TAIL_BINS),)),
-    "excursion": Array(fields=(Field("evidence", length=EXCURSION_ROWS),)),
-    # Each mode's moments, then those of each chunk of its sliding window. The scatter matrix is upper triangular.
-    "moments": Array(
-        outer=("modes", "parts"),
-        inner=("features",),
-        fields=(*_plain("weight mean mean_error fourth"), Field("scatter", length="features")),
+    "level_whitening": Array(
+        outer=("modes", "level_parts"), inner=("features",), fields=(Field("matrix", length="features"),)
     ),
+    # Each mode's moments, then those of each chunk of its sliding window. The scatter matrix is upper triangular.
+    "moments": Array(outer=("modes", "parts"), inner=("features",), fields=_MOMENTS),
+    "level_moments": Array(outer=("modes", "level_parts"), inner=("features",), fields=_MOMENTS),
     # Records that wait to join the moments, or the sliding window itself.
     "rows": Array(outer=("modes",), inner=("features",), fields=(Field("values", added=math.nan, length="rows"),)),
-    # A thinned sample of recent records, from which modes are founded.
+    "levels": Array(outer=("modes",), inner=("features",), fields=(Field("values", added=math.nan, length="levels"),)),
+    "histograms": Array(inner=("bins",), fields=(*_plain("evidence abrupt lasting"),)),
+    # A thinned sample of recent records, from which modes are founded. An owner is a mode's index plus one.
     "sample": Array(inner=("features",), fields=(Field("values", added=math.nan, length="samples"),)),
-    "tags": Array(inner=("samples",), fields=(Field("owner"), Field("remoteness"))),
+    "owners": Array(fields=(Field("values", length="samples"),)),
     "season": Array(inner=("features",), fields=(Field("levels", added=math.nan, length="knots"),)),
-    "knots": Array(outer=("knots",), fields=(Field("visits"), Field("phase"), Field("strikes"))),
+    "season_squares": Array(inner=("features",), fields=(Field("sums", length="knots"),)),
+    "knots": Array(outer=("knots",), fields=(*_plain("visits phase strikes weight"),)),
 }
 
 
@@ -102,38 +141,35 @@ class Model(NamedTuple):
 
     head: Any
     features: Floats
+    filters: Floats
     modes: Any
+    usual: Floats
     profiles: Floats
+    sums: Floats
     whitening: Floats
-    tail: Floats
-    excursion: Floats
+    level_whitening: Floats
     moments: Floats
+    level_moments: Floats
     rows: Floats
+    levels: Floats
+    histograms: Floats
     sample: Floats
-    tags: Floats
+    owners: Floats
     season: Floats
+    season_squares: Floats
     knots: Floats
 
 
-def _slots(array: str, names: str) -> list[int]:
+def slots(array: str, names: str) -> list[int]:
+    """Where these fields are in their array. Each mechanism names its own."""
     return [TABLE[array].slot(name) for name in names.split()]
 
 
-ID, IS_COUNTER, LAST_SEEN, COUNT, COUNT_TIME = _slots("features", "id is_counter last_seen count count_time")
-PEAK, LAST_SPIKE, UNIT, PREVIOUS, LEVEL = _slots("features", "peak last_spike unit previous level")
-WHITE_LEVEL, VOLATILITY, VISIT_MEAN, VISIT_COUNT = _slots("features", "white_level volatility visit_mean visit_count")
-CENTRE, PRECISION, GRAIN = _slots("profiles", "centre precision grain")
-SHIFT_SHARE, SHIFT_PRECISION, SHIFT_REACH = _slots("profiles", "shift_share shift_precision shift_reach")
-USUAL_VOLATILITY, VOLATILITY_PRECISION = _slots("profiles", "usual_volatility volatility_precision")
-VOLATILITY_REACH, STEPS, MOVES, SQUARES = _slots("profiles", "volatility_reach steps moves squares")
-STEP_SQUARES, FAST_SQUARES, LEVEL_SQUARES = _slots("profiles", "step_squares fast_squares level_squares")
-VOLATILITIES, VOLATILITY_SQUARES = _slots("profiles", "volatilities volatility_squares")
-SUMS = (STEPS, MOVES, SQUARES, STEP_SQUARES, FAST_SQUARES, LEVEL_SQUARES, VOLATILITIES, VOLATILITY_SQUARES)
-WEIGHT, MEAN, MEAN_ERROR, FOURTH, SCATTER = _slots("moments", "weight mean mean_error fourth scatter")
-VISITS, PHASE, STRIKES = _slots("knots", "visits phase strikes")
-OWNER, REMOTENESS = _slots("tags", "owner remoteness")
-NOBODY, UNEXPLAINED = 0, -1
-"""An owner is a mode's index plus one, or else one of these."""
+ID, IS_COUNTER, LAST_SEEN, COUNT_TIME = slots("features", "id is_counter last_seen count_time")
+CENTRE, PRECISION, SPREAD = slots("profiles", "centre precision spread")
+WEIGHT, MEAN, MEAN_ERROR, FOURTH, SCATTER = slots("moments", "weight mean mean_error fourth scatter")
+NOBODY = 0
+"""The owner of a sampled record that belongs to no mode."""
 
 
 @lru_cache(maxsize=1024)
@@ -144,6 +180,9 @@ def layout(rules: Rules, features: int, modes: int) -> Layout:
         "modes": modes,
         "parts": 1 + math.ceil(rules.window / CHUNK_ROWS),
         "rows": rules.window or PENDING_ROWS,
+        "level_parts": 0 if rules.classic else 1,
+        "levels": 0 if rules.classic else PENDING_LEVELS,
+        "bins": BINS,
         "samples": 0 if rules.classic else SAMPLE_ROWS,
         "knots": rules.knots,
         "last_mode": modes - 1,

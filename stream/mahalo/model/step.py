@@ -1,95 +1,152 @@
 """One record: score it, then learn it."""
 
 import math
+from typing import NamedTuple
 
-from mahalo.model import dynamics, gate, learning, modes, season
-from mahalo.model.calibration import surprise
-from mahalo.model.distance import Work, nearest, residual_from
-from mahalo.model.explanation import explain
+from mahalo.model import calibration, excursion, explanation, learning, modes, onset, season, spikes, views
+from mahalo.model.calibration import STRANGE
+from mahalo.model.distance import Fit, Work, measure, nearest
+from mahalo.model.evidence import TEMPORAL_FROM, Assessment, assess
 from mahalo.model.intake import EXPLAIN, LEARN, RESUMED, Input, Output
 from mahalo.model.jit import inline
 from mahalo.model.result import OK
 from mahalo.model.rules import Rules
-from mahalo.model.state import CENTRE, UNEXPLAINED, Model
-from mahalo.model.views import Views, all_views, classic_view, evidence_of, learn_usual
+from mahalo.model.state import Model
+
+HELD_SHARE = 0.7
+"""Of the part of a score that is only due to a change which goes on. News ranks above it."""
+WIDTH_RECORDS = 8.0
+"""A key's width is the mean number of features in about this many records."""
+
+
+class Verdict(NamedTuple):
+    """What one mode makes of a record."""
+
+    fit: Fit
+    assessment: Assessment
+    tail_score: float
+    """From the strangeness alone."""
+    score: float
+    abrupt: float
+    lasting: float
+    """These two are strengths: 1 is enough for an onset."""
 
 
 @inline
-def tick(model: Model, rules: Rules, time: float) -> float:
-    """Count a record. Returns how long it took, in the unit of `adopt_after`; a gap in time counts for little."""
-    head, elapsed = model.head, time - model.head.time
-    head.records, head.time = head.records + 1, time
-    return min(max(elapsed, 0.0), rules.adopt_after / 10) if rules.adopt_in_seconds and elapsed == elapsed else 1.0
-
-
-@inline
-def look(model: Model, rules: Rules, k: int, work: Work, i: int, square: float, freedom: int) -> Views:
+def judge(model: Model, rules: Rules, fit: Fit, work: Work, i: int) -> Verdict:
+    if not fit.freedom:
+        return Verdict(fit, Assessment(0.0, 0.0, 0.0, False), 0.0, 0.0, 0.0, 0.0)
+    assessment = assess(model, rules, fit, work, i)
+    tail_score = calibration.score_of(model, assessment.strangeness)
     if rules.classic:
-        return classic_view(model.modes[k], square, freedom)
-    if model.head.broken or k != model.head.mode:
-        dynamics.restart(model.features, model.profiles[k])
-    model.head.mode, model.head.broken = k, 0
-    dynamics.follow(model.features, model.profiles[k], work.residual, work.white[k, i], work.steps)
-    return all_views(model, k, work.residual, square, freedom)
+        return Verdict(fit, assessment, tail_score, tail_score, 0.0, 0.0)
+    abrupt = onset.abrupt_strength(model, rules, assessment)
+    lasting = onset.lasting_strength(model, rules, assessment)
+    return Verdict(fit, assessment, tail_score, max(tail_score, onset.score_of_strength(lasting)), abrupt, lasting)
 
 
 @inline
-def report(model: Model, batch: Input, out: Output, row: int, square: float, freedom: int, score: float) -> None:
-    head, limits = model.head, batch.limits
-    out.status[row], out.distance[row], out.score[row], out.freedom[row] = OK, math.sqrt(square), score, freedom
-    out.alarm[row] = square > limits[min(freedom, len(limits) - 1)] if len(limits) > 1 else score > limits[0]
-    out.explained[row] = out.alarm[row] or batch.marks[row] & EXPLAIN > 0
-    out.adopted[row], out.temporal[row], head.adopted = head.adopted, head.temporal, 0
+def report(
+    model: Model, rules: Rules, held: Verdict, fresh: Verdict, work: Work, i: int, batch: Input, row: int, out: Output
+) -> None:
+    """Write a record's result. `held` is by the baseline, and `fresh` by the provisional mode if there is one."""
+    head = model.head
+    # A return to the baseline is strange to the provisional mode alone, and a change that goes on is to the baseline.
+    strength = min(max(held.abrupt, held.lasting), max(fresh.abrupt, fresh.lasting))
+    # A change that came too gradually for an onset has one when it has lasted.
+    overdue = excursion.is_long(model) and not head.announced and (held.assessment.beyond_noise or held.lasting > 1)
+
+    score = held.score
+    if head.provisional and score > STRANGE:
+        score = STRANGE + HELD_SHARE * (score - STRANGE)
+    score = max(score, min(fresh.score, held.score))
+    if not rules.finds_onsets:
+        score = held.tail_score
+    elif strength > 1:
+        score = max(score, min(onset.score_of_strength(strength), calibration.MAX_SCORE))
+
+    fit = held.fit
+    limits = batch.limits
+    alarm = fit.square > limits[min(fit.freedom, len(limits) - 1)] if len(limits) > 1 else score > limits[0]
+    starts = rules.finds_onsets and alarm and (strength > 1 or overdue) and not head.settling
+    out.status[row] = OK
+    out.distance[row] = math.sqrt(fit.square)
+    out.freedom[row] = fit.freedom
+    out.score[row] = score
+    out.alarm[row] = alarm
+    out.temporal[row] = rules.finds_onsets and head.persistence > TEMPORAL_FROM
+    out.adopted[row] = head.adopted
+    head.adopted = 0
+    out.explained[row] = alarm or batch.marks[row] & EXPLAIN > 0
+    if out.explained[row]:
+        further = starts and head.announced and fresh.fit.freedom
+        explanation.explain(model, rules, fresh.fit.mode if further else fit.mode, work, i, out.evidence[row])
+    if starts:
+        out.onset[row] = onset.blame(model, work, out.evidence[row])
+        head.announced = 1
+
+
+@inline
+def learn(model: Model, rules: Rules, held: Verdict, fresh: Verdict, work: Work, i: int, elapsed: float) -> None:
+    """Learn a record as part of the key's history."""
+    head = model.head
+    head.age += 1
+    head.clock += elapsed
+    head.width += (work.present[i] - head.width) / min(head.age, WIDTH_RECORDS)
+    if held.fit.freedom:
+        calibration.note_strangeness(model, rules, held.assessment.strangeness, held.tail_score)
+    if rules.classic:
+        return
+    modes.sample(model, work.records[i], fresh.fit.mode)
+    excursion.count_towards_adoption(model, elapsed)
+    if not held.fit.freedom:
+        return
+    if excursion.is_long(model):
+        learning.unlearn_pending(model, rules, held.fit.mode)
+        onset.drop_peaks(model)
+        spikes.drop_spikes(model)
+        return
+    onset.note_peaks(model, held.assessment)
+    spikes.note_spikes(model, held.fit.mode, work)
 
 
 @inline
 def step(model: Model, rules: Rules, work: Work, i: int, batch: Input, row: int, out: Output, phase: float) -> None:
-    head, record = model.head, work.records[i]
-    elapsed = tick(model, rules, batch.times[row])
-    head.broken = head.broken or batch.marks[row] & RESUMED
-    may_learn = batch.marks[row] & LEARN and work.present[i] and not (head.frozen or rules.frozen)
+    head = model.head
+    head.records += 1
+    elapsed = excursion.elapse(model, rules, batch.times[row])
 
-    k, square, freedom = nearest(model, work, i)
-    residual_from(model, rules, k, work, i, work.residual, math.nan)
-    views, strange = Views(1.0, 1.0, 1.0, 1.0, 1.0), not head.refreshes
-    if freedom:
-        views = look(model, rules, k, work, i, square, freedom)
-        evidence = evidence_of(model.modes[k], views, rules.classic, head.temporal > 0, freedom)
-        score = surprise(model, evidence)
-        if head.ready:
-            report(model, batch, out, row, square, freedom, score)
-            if out.explained[row]:
-                explain(model, rules, k, work, i, out.evidence[row])
-        if not rules.classic:
-            # During warm-up the score is rough, so only a far record can close the gate.
-            trusted = score if head.ready or views.distance > gate.FAR else 0.0
-            gate.press(model, trusted, views.distance)
-            strange = head.closed > 0 or trusted > gate.STRANGE
-            head.broken = strange and not head.ready  # Its echo must not pass for the usual dynamics.
-        if may_learn:
-            gate.note_evidence(model, rules, evidence, score)
-    if not may_learn:
-        return
-
-    if rules.period:
-        season.visit(model, phase, record, work.offsets[i], model.profiles[k, CENTRE])
-        head.season_start = min(head.season_start or head.time, head.time)
-        if not head.refreshes and head.time < head.season_start + rules.period:
-            return  # The first cycle has no pattern to be measured against.
-    head.age, head.clock = head.age + 1, head.clock + elapsed
-    head.width += (work.present[i] - head.width) / min(head.age, 8.0)
+    fit = nearest(model, rules, work, i)
+    entered = fit.mode != head.mode
+    head.mode = fit.mode
+    head.broken = head.broken or batch.marks[row] & RESUMED or (entered and not head.pressure)
     if not rules.classic:
-        modes.sample(model, record, UNEXPLAINED if strange else k + 1, views.distance)
-        if not head.refreshes:
-            return
-        if gate.tally(model, strange, elapsed):
-            modes.disown(model.tags, UNEXPLAINED)
-        learning.note_peaks(model, k, work.residual, work.steps)
-        if head.closed and freedom:
-            return
-    learning.learn(model, rules, k, work, i, 1.0 if rules.classic else learning.pull(model, k, square, freedom))
-    modes.use(model, k, elapsed)
-    if freedom:
-        learn_usual(model.modes[k], views, rules.classic)
-        if not (rules.classic or head.broken):
-            dynamics.learn_dynamics(model.features, model.profiles[k], work.steps, work.residual)
+        views.take_steps(model, rules, work, i)
+    held = fresh = Verdict(fit, Assessment(0.0, 0.0, 0.0, False), 0.0, 0.0, 0.0, 0.0)
+    for turn in range(2 if head.provisional else 1):  # A loop, so that the views are compiled once.
+        if turn:
+            fit = measure(model, rules, int(head.provisional) - 1, work, i)
+        fresh = judge(model, rules, fit, work, i)
+        held = held if turn else fresh
+    if head.ready and held.fit.freedom:
+        report(model, rules, held, fresh, work, i, batch, row, out)
+        if not rules.classic:
+            excursion.follow(model, work.records[i], held.score, fresh.score)
+
+    if batch.marks[row] & LEARN and work.present[i]:
+        frozen = head.frozen or rules.frozen
+        waiting = False
+        if rules.period and not frozen:
+            waiting = season.visit(model, rules, phase, fresh.fit.mode, work, i, not excursion.is_long(model))
+        if not (frozen or waiting):
+            learn(model, rules, held, fresh, work, i, elapsed)
+            if held.score < STRANGE:
+                modes.use(model, held.fit.mode, entered=entered)
+        # A frozen key learns only what an operator may accept, or has.
+        into_baseline = not (frozen and not head.settling) and not excursion.is_long(model)
+        founded = rules.classic or head.refreshes
+        if founded and not waiting and (head.provisional or (into_baseline and fresh.fit.mode == held.fit.mode)):
+            learning.learn(model, rules, fresh.fit, work, i)
+        head.settling = max(head.settling - 1, 0.0)
+        explanation.note_range(model, rules, work, i)
+    head.broken = 0

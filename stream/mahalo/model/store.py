@@ -108,8 +108,10 @@ class ModelStore:
     def accept(self, key: str) -> None:
         """Take the key's present behaviour as normal, for good."""
         for block in self.of(key).values():
-            head, block.model.modes["adopted"] = block.head, 0
-            head["accepting"], head["next_review"] = head["strange"] > 0, head["records"]
+            block.model.modes["adopted"] = 0
+            block.model.modes["trusted"] = 1
+            block.head["accepting"] = 1
+            block.head["next_review"] = block.head["records"]
 
     def baseline(self, key: str) -> Baseline:
         return describe(self.of(key), self.rules)

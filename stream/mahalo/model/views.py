@@ -1,110 +1,172 @@
-"""Five ways to be far from a baseline, each a squared Mahalanobis distance per feature, and their sum."""
+"""Ways to be far from a mode. Each is a plain filter of the records, judged by that filter's own history.
+
+| view | looks at | under |
+|---|---|---|
+| record | The residual | The covariance |
+| marginal | The residual | The variances, so it sees what moves all features together |
+| level | The running mean of the residual | The covariance of that mean |
+| steps | The step from the record before | Its variances, summed so that many features outweigh one wild one |
+| volatility, unrest | The running mean size of the steps | Its variances, summed as squares and as sizes |
+| lasting | The shift and the activity: slow means of the bounded residual, and of the root of the step | The worst feature |
+"""
 
 import math
-from typing import Any, NamedTuple
 
 from mahalo.arrays import Floats
-from mahalo.model import state
+from mahalo.model.distance import Fit, Work
 from mahalo.model.jit import inline
 from mahalo.model.missing import dot
-from mahalo.model.state import PRECISION, SHIFT_SHARE, VOLATILITY_PRECISION, Model
+from mahalo.model.rules import Rules
+from mahalo.model.state import PRECISION, SPREAD, TABLE, Model, slots
 
-FLOOR, SHIFT_FLOOR = 0.05, 0.25
+RECORD, MARGINAL, LEVEL_VIEW, STEPS, UNREST, VOLATILITY_VIEW = slots(
+    "usual", "record marginal level steps unrest volatility"
+)
+VIEWS = len(TABLE["usual"].fields)
+LEVEL, WHITE_LEVEL, SHIFT, VOLATILITY, ACTIVITY = slots("filters", "level white_level shift volatility activity")
+STEP_WEIGHT, USUAL_VOLATILITY, VOLATILITY_SPREAD = slots("profiles", "step_weight usual_volatility volatility_spread")
+SHIFT_SPREAD, USUAL_ACTIVITY = slots("profiles", "shift_spread usual_activity")
+ACTIVITY_SPREAD, ACTIVITY_LIMIT = slots("profiles", "activity_spread activity_limit")
+(PREVIOUS,) = slots("features", "previous")
+
+FAST_RATE = 0.1
+"""Of the level and the volatility, which so look back about ten records."""
+VOLATILITY_RATE = 0.15
+SLOW_RATE = 0.02
+"""Of the shift and the activity."""
+BOUND_SIGMAS = 3.0
+"""The most of a record that a slow filter takes in, so that it takes many records to move one far."""
+REACH_SIGMAS = 8.0
+"""The most that a filter remembers, so that even a huge fault has faded a few records after its end."""
+VOLATILITY_REACH = 5.0
+FLOOR = 0.1
 """Added to each view, so that one that is usually near zero does not shout at every small thing."""
-WIDE = 50
-STEADY = 0.35
-"""The shift view has its full weight while its mean absolute logarithm is below this."""
-
-
-class Views(NamedTuple):
-    """Each as a multiple of its usual value in this mode."""
-
-    distance: float
-    """The record, under the full covariance."""
-    marginal: float
-    """The record, under the variances alone. This sees what moves all features together."""
-    drift: float
-    """The recent level, under the full covariance."""
-    shift: float
-    """The recent level, each feature against how far its own level usually strays."""
-    volatility: float
-    """The recent size of each feature's steps."""
+LEVEL_VARIANCE = FAST_RATE / (2 - FAST_RATE)
+"""The variance of the level of independent records, as a share of theirs."""
 
 
 @inline
-def classic_view(mode: Any, square: float, freedom: int) -> Views:
-    return Views((square / (freedom * mode.inflation) + FLOOR) / mode.usual_distance, 1.0, 1.0, 1.0, 1.0)
+def take_steps(model: Model, rules: Rules, work: Work, i: int) -> None:
+    """Measure each feature's step from its previous value."""
+    record = work.records[i]
+    previous = model.features[PREVIOUS]
+    unknown = math.nan if model.head.broken else 0.0
+    for j in range(len(record)):
+        work.steps[j] = abs(record[j] - previous[j]) + unknown
+        previous[j] = record[j] if record[j] == record[j] else previous[j]
+    if rules.period:
+        for j in range(len(record)):
+            work.steps[j] /= work.stretch[i, j]
+    for j in range(len(record)):
+        work.roots[j] = math.sqrt(work.steps[j]) if work.steps[j] == work.steps[j] else 0.0
 
 
 @inline
-def all_views(model: Model, k: int, residual: Floats, square: float, freedom: int) -> Views:
-    mode, profile, features = model.modes[k], model.profiles[k], model.features
-    marginal = shift = shares = volatility = watched = 0.0
-    for j in range(len(residual)):
-        present, off = (1.0, residual[j]) if residual[j] == residual[j] else (0.0, 0.0)
-        level, change = features[state.LEVEL, j], features[state.VOLATILITY, j] - profile[state.USUAL_VOLATILITY, j]
-        marginal += off * off * profile[PRECISION, j]
-        shift += present * profile[SHIFT_SHARE, j] * profile[state.SHIFT_PRECISION, j] * level * level
-        shares += present * profile[SHIFT_SHARE, j]
-        volatility += present * profile[VOLATILITY_PRECISION, j] * change * change
-        watched += present if profile[VOLATILITY_PRECISION, j] > 0 else 0.0
-    drift = dot(features[state.WHITE_LEVEL], features[state.WHITE_LEVEL])
-    return Views(
-        classic_view(mode, square, freedom).distance,
-        (marginal / freedom + FLOOR) / mode.usual_marginal,
-        (drift / (freedom * mode.inflation) + FLOOR) / mode.usual_drift,
-        (shift / shares + SHIFT_FLOOR) / mode.usual_shift if shares > 0 else 1.0,
-        (volatility / watched + FLOOR) / mode.usual_volatility if watched > 0 else 1.0,
-    )
+def relative(model: Model, k: int, view: int, value: float) -> float:
+    """A view as a multiple of its usual value in mode k."""
+    return float((value + FLOOR) / model.usual[k, view])
 
 
 @inline
-def evidence_of(mode: Any, views: Views, classic: bool, temporal: bool, freedom: int) -> float:
-    """The logarithm of a weighted mean of the views, scaled so that a Gaussian record's is about standard normal.
-
-    A view that ignores correlations swings widely when features move together, and would then drown the others.
-    """
-    mean = views.distance
-    if temporal:
-        steadiness = STEADY / max(mode.spread_shift, STEADY)
-        weight = 1.25 * steadiness * steadiness * steadiness
-        mean = (views.distance + 0.5 * views.drift + weight * views.shift + 1.5 * views.volatility) / (3 + weight)
-    elif not classic:
-        swing = (mode.spread_marginal + 1e-12) / (mode.spread_distance + 1e-12)
-        weight = 3 * min(1 / swing, 10 * swing, 1.0)  # Unit vectors hardly move this view at all.
-        mean = (views.distance + weight * views.marginal) / (1 + weight)
-        if freedom > WIDE:  # Their distances also vary far less than a Gaussian's, and ever less as the key learns.
-            return math.log(mean) * math.sqrt(max(freedom / 2, 0.25 / max(mode.spread_lately, 0.002 / freedom)))
-    return math.sqrt(freedom / 2) * math.log(mean)
+def view_record(model: Model, fit: Fit, views: Floats) -> None:
+    expected = fit.freedom * model.modes[fit.mode].inflation
+    views[RECORD] = relative(model, fit.mode, RECORD, fit.square / expected)
 
 
 @inline
-def nudge(rate: float, ratio: float) -> float:
-    """The factor that moves a running geometric mean. 2 (r - 1) / (r + 1) is log r near 1, and bounded."""
-    return 1 + rate * 2 * (ratio - 1) / (ratio + 1)
+def view_marginal(model: Model, fit: Fit, work: Work, i: int) -> None:
+    record = work.records[i]
+    residual = work.residuals[fit.mode]
+    precision = model.profiles[fit.mode, PRECISION]
+    total = 0.0
+    for j in range(len(record)):
+        total += residual[j] * residual[j] * precision[j] if record[j] == record[j] else 0.0
+    work.views[fit.mode, MARGINAL] = relative(model, fit.mode, MARGINAL, total / fit.freedom)
 
 
 @inline
-def learn_usual(mode: Any, views: Views, classic: bool) -> None:
+def view_level(model: Model, k: int, work: Work, i: int) -> float:
+    """Returns the squared Mahalanobis distance of the level."""
+    level = model.filters[k, LEVEL]
+    white_level = model.filters[k, WHITE_LEVEL]
+    residual = work.residuals[k]
+    # The level of independent records has their own covariance, scaled, which saves a matrix product.
+    own = model.modes[k].own_level
+    white = work.level_white[k, i] if own else work.white[k, i]
+    factor = 1.0 if own else 1 / math.sqrt(LEVEL_VARIANCE)
+
+    most = REACH_SIGMAS**2 * model.modes[k].watched
+    before = dot(white_level, white_level)
+    kept = (1 - FAST_RATE) * (math.sqrt(most / before) if before > most else 1.0)
+    for j in range(len(level)):
+        level[j] = kept * level[j] + FAST_RATE * residual[j]
+    for j in range(len(level)):
+        white_level[j] = kept * white_level[j] + FAST_RATE * factor * white[j]
+    square = dot(white_level, white_level)
+    work.views[k, LEVEL_VIEW] = relative(model, k, LEVEL_VIEW, square / model.modes[k].watched)
+    return square
+
+
+@inline
+def view_steps(model: Model, k: int, work: Work) -> None:
+    """The steps, unrest and volatility views. One that no feature can be judged by has its usual value."""
+    profile = model.profiles[k]
+    volatility = model.filters[k, VOLATILITY]
+    steps = work.steps
+    for j in range(len(steps)):
+        before = min(volatility[j], profile[USUAL_VOLATILITY, j] + VOLATILITY_REACH * profile[VOLATILITY_SPREAD, j])
+        volatility[j] = before + VOLATILITY_RATE * (steps[j] - before) if steps[j] == steps[j] else before
+
+    known = 0.0
+    roots = 0.0
+    sizes = 0.0
+    squares = 0.0
+    for j in range(len(steps)):
+        counts = 1.0 if (steps[j] == steps[j]) & (profile[STEP_WEIGHT, j] > 0) else 0.0
+        change = counts * (volatility[j] - profile[USUAL_VOLATILITY, j]) / profile[VOLATILITY_SPREAD, j]
+        known += counts
+        roots += work.roots[j] * profile[STEP_WEIGHT, j]
+        sizes += abs(change)
+        squares += change * change
+    views = work.views[k]
+    views[STEPS] = relative(model, k, STEPS, (roots / known) ** 4) if known else 1.0
+    views[UNREST] = relative(model, k, UNREST, (sizes / known) ** 2) if known else 1.0
+    views[VOLATILITY_VIEW] = relative(model, k, VOLATILITY_VIEW, squares / known) if known else 1.0
+
+
+@inline
+def bounded(value: float, limit: float) -> float:
+    return min(max(value, -limit), limit)
+
+
+@inline
+def view_lasting(model: Model, k: int, work: Work) -> float:
+    """About the largest squared z-score of any feature's shift or activity. A missing feature has no activity."""
+    profile = model.profiles[k]
+    shift = model.filters[k, SHIFT]
+    activity = model.filters[k, ACTIVITY]
+    residual = work.residuals[k]
+    for j in range(len(shift)):
+        moved = shift[j] + SLOW_RATE * (bounded(residual[j], BOUND_SIGMAS * profile[SPREAD, j]) - shift[j])
+        shift[j] = bounded(moved, REACH_SIGMAS * profile[SHIFT_SPREAD, j])
+    rate = 0.0 if model.head.broken else SLOW_RATE
+    for j in range(len(shift)):
+        usual = profile[USUAL_ACTIVITY, j]
+        moved = activity[j] + rate * (min(work.roots[j], profile[ACTIVITY_LIMIT, j]) - activity[j])
+        activity[j] = usual + bounded(moved - usual, REACH_SIGMAS * profile[ACTIVITY_SPREAD, j])
+
+    total = 0.0  # A high power picks out the largest term as a maximum would, and it vectorises.
+    for j in range(len(shift)):
+        total += (shift[j] / profile[SHIFT_SPREAD, j]) ** 8
+        total += ((activity[j] - profile[USUAL_ACTIVITY, j]) / profile[ACTIVITY_SPREAD, j]) ** 8
+    return math.sqrt(math.sqrt(total))
+
+
+@inline
+def learn_usual(model: Model, k: int, views: Floats) -> None:
+    """Move the running geometric mean of these views. 2 (r - 1) / (r + 1) is log r near 1, and is bounded."""
+    mode = model.modes[k]
     mode.usual_weight += 1
-    rate = 1 / (mode.usual_weight + 5)
-    mode.usual_distance *= nudge(rate, views.distance)
-    if classic:
-        return
-    mode.usual_marginal *= nudge(rate, views.marginal)
-    mode.usual_drift *= nudge(rate, views.drift)
-    mode.usual_shift *= nudge(rate, views.shift)
-    mode.usual_volatility *= nudge(rate, views.volatility)
-    rise = min(max(views.distance - 1, 0.0), 5.0) ** 2
-    mode.spread_distance += rate * (rise - mode.spread_distance)
-    mode.spread_lately += min(4 * rate, 0.02) * (rise - mode.spread_lately)
-    mode.spread_marginal += rate * (min(max(views.marginal - 1, 0.0), 5.0) ** 2 - mode.spread_marginal)
-    mode.spread_shift += rate * (abs(nudge(1.0, views.shift) - 1) - mode.spread_shift)
-
-
-@inline
-def forget_usual(mode: Any) -> None:
-    mode.usual_weight = 0
-    mode.spread_distance = mode.spread_marginal = mode.spread_shift = 0.0
-    mode.spread_lately = 0.02
-    mode.usual_distance = mode.usual_marginal = mode.usual_drift = mode.usual_shift = mode.usual_volatility = 1
+    rate = 1 / (mode.usual_weight + 1 / FAST_RATE)
+    for view in range(len(views)):
+        model.usual[k, view] *= 1 + rate * 2 * (views[view] - 1) / (views[view] + 1)

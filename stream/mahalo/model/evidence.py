@@ -1,0 +1,71 @@
+"""A record's views of one mode, weighed into three kinds of evidence."""
+
+import math
+from typing import NamedTuple
+
+from mahalo.model import views
+from mahalo.model.distance import Fit, Work
+from mahalo.model.jit import inline
+from mahalo.model.rules import Rules
+from mahalo.model.state import Model
+from mahalo.model.views import LEVEL_VIEW, MARGINAL, RECORD, STEPS, UNREST, VOLATILITY_VIEW
+
+TEMPORAL_FROM = 0.5
+"""The persistence from which a key counts as autocorrelated."""
+MARGINAL_WEIGHT = 2.0
+LEVEL_WEIGHT = 1.0
+VOLATILITY_WEIGHT = 1.5
+ABRUPT_RECORD_WEIGHT = 0.3
+"""On a key with memory, one far record is mostly a routine spike in one feature."""
+ABRUPT_INDEPENDENT_WEIGHT = 3.0
+GAUSSIAN_SURPRISE = 14.0
+"""Gaussian noise goes beyond `gaussian_limit` with a chance of at most exp(-this)."""
+
+
+class Assessment(NamedTuple):
+    strangeness: float
+    """What the score is calibrated on: a log mean of views, scaled so that a Gaussian's is about standard normal."""
+    abrupt: float
+    """A mean of the views that answer at once when something starts. It is usually about 1."""
+    lasting: float
+    """See `views.view_lasting`."""
+    beyond_noise: bool
+    """The record or the level is further out than Gaussian noise goes."""
+
+
+@inline
+def gaussian_limit(freedom: float) -> float:
+    """An upper bound on a chi-square variable (Laurent and Massart 2000, lemma 1)."""
+    return freedom + 2 * math.sqrt(freedom * GAUSSIAN_SURPRISE) + 2 * GAUSSIAN_SURPRISE
+
+
+@inline
+def assess(model: Model, rules: Rules, fit: Fit, work: Work, i: int) -> Assessment:
+    """Move the mode's filters on by record i, and weigh its views."""
+    k = fit.mode
+    view = work.views[k]
+    scale = math.sqrt(fit.freedom / 2)
+    views.view_record(model, fit, view)
+    if rules.classic:
+        for other in range(len(view)):
+            view[other] = view[RECORD]
+        return Assessment(scale * math.log(view[RECORD]), 0.0, 0.0, False)
+
+    views.view_marginal(model, fit, work, i)
+    level_square = views.view_level(model, k, work, i)
+    views.view_steps(model, k, work)
+    lasting = views.view_lasting(model, k, work)
+
+    # The records before say something about this one only as far as the key has a memory.
+    persistence = model.head.persistence
+    marginal_weight = (1 - persistence) * MARGINAL_WEIGHT
+    temporal = LEVEL_WEIGHT * view[LEVEL_VIEW] + VOLATILITY_WEIGHT * view[VOLATILITY_VIEW]
+    total = view[RECORD] + marginal_weight * view[MARGINAL] + persistence * temporal
+    mean = total / (1 + marginal_weight + persistence * (LEVEL_WEIGHT + VOLATILITY_WEIGHT))
+
+    record_weight = ABRUPT_RECORD_WEIGHT + (1 - persistence) * ABRUPT_INDEPENDENT_WEIGHT
+    abrupt = (record_weight * view[RECORD] + view[LEVEL_VIEW] + view[STEPS] + view[UNREST]) / (record_weight + 3)
+
+    farthest = max(fit.square, level_square) / max(model.modes[k].inflation, 1.0)
+    beyond_noise = farthest * rules.sensitivity > gaussian_limit(model.modes[k].watched)
+    return Assessment(scale * math.log(mean), abrupt, lasting, beyond_noise)

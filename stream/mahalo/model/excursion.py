@@ -1,0 +1,204 @@
+"""What a key learns while it is away from its baseline.
+
+A short excursion is learned like any other records. In a long one the baseline is held as it was, and goes on giving
+alarms. A provisional copy of it, moved to where the key now is, learns instead, and so can see a further fault. If the
+key comes back, the copy is dropped and the outage has taught it nothing. If it stays, the copy is adopted.
+"""
+
+import math
+
+import numpy as np
+
+from mahalo.arrays import Floats
+from mahalo.model import dynamics, modes, views
+from mahalo.model.calibration import STRANGE
+from mahalo.model.jit import inline, kernel
+from mahalo.model.learning import catch_up_levels, clip_limit
+from mahalo.model.missing import dot, transform
+from mahalo.model.moments import catch_up
+from mahalo.model.refresh import heaviest_weight, refresh
+from mahalo.model.rules import DAY, Rules
+from mahalo.model.state import CENTRE, MEAN, MEAN_ERROR, WEIGHT, Model, slots
+
+(RECENT,) = slots("features", "recent")
+SLACK = 1.0
+"""An excursion lasts while scores average more than this, which one clean record in ten does."""
+MAX_PRESSURE = 6.0
+"""It ends about ten ordinary records after the last strange one."""
+HOLD_PRESSURE = 2.0
+LONG_ALARMS = 16
+"""The alarms that make an excursion a long one."""
+BORROWED_RECORDS = 500.0
+"""A provisional mode counts the old covariance as this many records, so that the new ones soon prevail."""
+SETTLING_RECORDS = 64
+"""An accepted change has this many records to be learned from before it can open an incident again."""
+ADOPT_RECORDS = 1500.0
+"""By default a change is adopted after a day, or after this many records if they have no time or the key is young."""
+MIN_ADOPT_RECORDS = 20.0
+"""No gap in time makes a record count for more than one in this many."""
+LEAK = 0.15
+"""Ordinary records count back at this rate, so that rare outages never add up to adoption, and frequent modes do."""
+
+
+@inline
+def elapse(model: Model, rules: Rules, time: float) -> float:
+    """The time since the key's previous record, as a share of what adoption takes."""
+    head = model.head
+    seconds = time - head.time
+    head.time = time
+    if rules.adopt_records:
+        return 1 / rules.adopt_records
+    if math.isnan(seconds):
+        return 1 / ADOPT_RECORDS
+    # A late record counts back, so that records out of order make time pass no faster.
+    share = views.bounded(seconds / (rules.adopt_seconds or DAY), 1 / MIN_ADOPT_RECORDS)
+    if rules.adopt_seconds or share < 0:
+        return share
+    return float(max(share, 1 / max(ADOPT_RECORDS, head.age)))
+
+
+@inline
+def is_long(model: Model) -> bool:
+    return bool(model.head.alarms >= LONG_ALARMS)
+
+
+@inline
+def follow(model: Model, record: Floats, score: float, fresh_score: float) -> None:
+    """Add a score against the baseline to a bounded CUSUM. `fresh_score` is against the provisional mode, if any."""
+    head = model.head
+    head.pressure = min(max(head.pressure + score - SLACK, 0.0), MAX_PRESSURE)
+    if head.pressure == 0 or head.settling:
+        head.alarms = 0
+        head.fresh_alarms = 0
+        head.provisional = 0
+        head.announced = 0
+    else:
+        head.alarms += score > STRANGE
+        head.fresh_alarms = max(head.fresh_alarms + (1 if fresh_score > STRANGE else -1), 0)
+    if score <= STRANGE and not head.settling:
+        return
+    recent = model.features[RECENT]
+    rate = views.FAST_RATE if head.settling else max(1 / max(head.alarms, 1.0), views.FAST_RATE)
+    for j in range(len(record)):
+        if rate == 1 or math.isnan(recent[j]):
+            recent[j] = record[j]
+        elif not math.isnan(record[j]):
+            recent[j] += rate * (record[j] - recent[j])
+
+
+@inline
+def count_towards_adoption(model: Model, elapsed: float) -> None:
+    head = model.head
+    head.progress = max(head.progress + (elapsed if is_long(model) else -LEAK * elapsed), 0.0)
+
+
+@inline
+def lighten(moments: Floats, records: float) -> float:
+    """Make moments count as no more than so many records. Returns the factor that did it."""
+    kept = min(records / heaviest_weight(moments), 1.0)
+    for row in range(len(moments)):
+        if row != MEAN and row != MEAN_ERROR:
+            for j in range(moments.shape[1]):
+                moments[row, j] *= kept
+    return kept
+
+
+@kernel
+def move(model: Model, rules: Rules, k: int) -> None:
+    """Centre mode k on the key's recent records. It keeps its shape."""
+    catch_up(model, rules, k)
+    mode = model.modes[k]
+    moments = model.moments[k, 0]
+    for j in range(moments.shape[1]):
+        recent = model.features[RECENT, j]
+        if math.isnan(recent) or moments[WEIGHT, j] == 0:
+            continue
+        for row in range(rules.window):
+            model.rows[k, row, j] += recent - moments[MEAN, j]
+        moments[MEAN, j] = recent
+    mode.pending = rules.window  # All of a window is summed afresh.
+    if not rules.classic:
+        catch_up_levels(model, rules, k)
+        restart_motion(model, k, lighten(moments, BORROWED_RECORDS))
+    refresh(model, rules, k)
+
+
+@inline
+def restart_motion(model: Model, k: int, kept: float) -> None:
+    """Lighten what mode k knows of how features move, and forget it for those that now move otherwise."""
+    profile = model.profiles[k]
+    filters = model.filters[k]
+    lighten(model.level_moments[k, 0], BORROWED_RECORDS * views.FAST_RATE * 2.5)
+    model.modes[k].usual_weight *= kept
+    for j in range(profile.shape[1]):
+        change = abs(filters[views.ACTIVITY, j] - profile[views.USUAL_ACTIVITY, j])
+        if change > views.BOUND_SIGMAS * profile[views.ACTIVITY_SPREAD, j]:
+            dynamics.forget(model, k, j)
+        dynamics.fade(model.sums[k], j, kept)
+        filters[views.LEVEL, j] = 0.0
+        filters[views.SHIFT, j] = 0.0
+        filters[views.VOLATILITY, j] = profile[views.USUAL_VOLATILITY, j]
+
+
+@kernel
+def is_apart(model: Model, k: int, other: int) -> bool:
+    """Whether mode k's centre is so far from the other mode that their records can be told apart."""
+    d = model.features.shape[1]
+    gap = np.zeros(d)
+    white = np.zeros(d)
+    for j in range(d):
+        gap[j] = model.profiles[k, CENTRE, j] - model.profiles[other, CENTRE, j]
+    transform(gap, model.whitening[other], white)
+    return dot(white, white) > clip_limit(model.modes[other].watched)
+
+
+@kernel
+def adopt(model: Model) -> None:
+    """Establish the provisional mode: beside the one that the key left, or in its place if they overlap."""
+    head = model.head
+    k = int(head.provisional) - 1
+    mode = model.modes[k]
+    left = model.modes[int(head.mode)]
+    mode.provisional = 0
+    mode.adopted = not head.accepting
+    mode.trusted = head.accepting
+    mode.last_used = head.clock
+    if not is_apart(model, k, int(head.mode)):
+        mode.trusted = max(mode.trusted, left.trusted)
+        mode.age += left.age
+        modes.retire(model, int(head.mode))
+    head.adopted = not head.accepting
+    head.mode = k
+    head.provisional = 0
+    head.pressure = 0
+    head.alarms = 0
+    head.progress = 0
+    modes.schedule_split(model, founded=True)
+
+
+@kernel
+def review_excursion(model: Model, rules: Rules) -> bool:
+    """Start, move, drop or adopt the provisional mode. Returns False if the model needs room for it first."""
+    head = model.head
+    for k in range(len(model.modes)):
+        if model.modes[k].provisional and k + 1 != head.provisional:
+            modes.retire(model, k)
+    accepted = head.accepting and head.alarms > 0
+    moved = int(head.mode) if head.settling else -1
+    if (is_long(model) or accepted) and not head.provisional:
+        if not modes.has_room(model, 1):
+            return False
+        head.provisional = modes.duplicate(model, int(head.mode)) + 1
+        moved = int(head.provisional) - 1
+    elif head.provisional and (head.fresh_alarms >= LONG_ALARMS or (accepted and head.fresh_alarms)):
+        moved = int(head.provisional) - 1
+    if moved >= 0:
+        move(model, rules, moved)
+        head.fresh_alarms = 0
+    if accepted:
+        learned = 0.0 if moved >= 0 else model.modes[int(head.provisional) - 1].age
+        head.settling = max(SETTLING_RECORDS - learned, 0.0)
+    if accepted or (head.provisional and head.progress >= 1):
+        adopt(model)
+    head.accepting = 0
+    return True

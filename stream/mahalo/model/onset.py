@@ -1,0 +1,104 @@
+"""Which records are reason enough for an incident: those whose evidence is both rare and large.
+
+Rare is beyond the peaks that this key usually reaches. Large is beyond what Gaussian noise gives any key.
+"""
+
+import math
+
+from mahalo.arrays import Floats
+from mahalo.model import histogram
+from mahalo.model.calibration import STRANGE
+from mahalo.model.distance import Work
+from mahalo.model.evidence import Assessment
+from mahalo.model.explanation import BLAME, FINDING
+from mahalo.model.jit import inline, kernel
+from mahalo.model.result import USUAL
+from mahalo.model.rules import Rules
+from mahalo.model.state import Model, slots
+
+ABRUPT, LASTING = slots("histograms", "abrupt lasting")
+(LAST_BLAMED,) = slots("features", "last_blamed")
+PEAK_SHARE = 0.1
+"""A key's usual peak is the one that this share of its stretches exceed. A stretch runs from review to review."""
+RARE = 1.8
+"""Times the usual peak."""
+LARGE_ABRUPT = 7.0
+LARGE_NARROW = 20.0
+"""Abrupt evidence is large from LARGE_ABRUPT + LARGE_NARROW / features: a mean over few features swings widely."""
+LARGE_LASTING = 36.0
+"""Six standard deviations, squared."""
+RARE_LASTING = 1.8
+SCORE_PER_LOG = 1.5
+LOG_UNITS = 8.0
+"""Peaks are counted as this many times their logarithm, which spreads them over a histogram's bins."""
+
+
+@inline
+def abrupt_strength(model: Model, rules: Rules, assessment: Assessment) -> float:
+    """The abrupt evidence as a multiple of what an onset takes."""
+    large = 0.0 if assessment.beyond_noise else LARGE_ABRUPT + LARGE_NARROW / model.head.width
+    return float(rules.sensitivity * assessment.abrupt / max(large, RARE * model.head.usual_abrupt_peak))
+
+
+@inline
+def lasting_strength(model: Model, rules: Rules, assessment: Assessment) -> float:
+    bar = max(LARGE_LASTING, RARE_LASTING * model.head.usual_lasting_peak)
+    return float(rules.sensitivity * assessment.lasting / bar)
+
+
+@inline
+def score_of_strength(strength: float) -> float:
+    """A strength on the scale of scores, so that an onset is just an alarm at the default rate."""
+    return STRANGE + SCORE_PER_LOG * math.log(strength) if strength > math.exp(-STRANGE / SCORE_PER_LOG) else 0.0
+
+
+@inline
+def note_peaks(model: Model, assessment: Assessment) -> None:
+    head = model.head
+    head.abrupt_peak = max(head.abrupt_peak, assessment.abrupt)
+    head.lasting_peak = max(head.lasting_peak, assessment.lasting)
+
+
+@inline
+def drop_peaks(model: Model) -> None:
+    model.head.abrupt_peak = 0.0
+    model.head.lasting_peak = 0.0
+
+
+@inline
+def count_peaks(model: Model) -> None:
+    """End the stretch."""
+    head = model.head
+    if head.abrupt_peak > 0:
+        histogram.count(model.histograms[ABRUPT], LOG_UNITS * math.log(head.abrupt_peak))
+        histogram.count(model.histograms[LASTING], LOG_UNITS * math.log(max(head.lasting_peak, 1.0)))
+    drop_peaks(model)
+
+
+@kernel
+def usual_peak(peaks: Floats) -> float:
+    # The highest peak may be a fault, and must not hide the second.
+    weight = max(PEAK_SHARE * histogram.total(peaks), 1.5)
+    return math.exp(histogram.upper_quantile(peaks, weight) / LOG_UNITS)
+
+
+@kernel
+def refresh_peaks(model: Model) -> None:
+    model.head.usual_abrupt_peak = usual_peak(model.histograms[ABRUPT])
+    model.head.usual_lasting_peak = usual_peak(model.histograms[LASTING])
+
+
+@inline
+def blame(model: Model, work: Work, evidence: Floats) -> float:
+    """Note the features that have a part in an onset. Returns the records since the chief one last had."""
+    last_blamed = model.features[LAST_BLAMED]
+    most = -1.0
+    since = math.inf
+    for j in range(len(last_blamed)):
+        if work.own[j] >= 0 and evidence[BLAME, work.own[j]] > most:
+            most = evidence[BLAME, work.own[j]]
+            since = model.head.records - last_blamed[j]
+    for j in range(len(last_blamed)):
+        if work.own[j] >= 0 and (evidence[FINDING, work.own[j]] > USUAL or evidence[BLAME, work.own[j]] == most):
+            last_blamed[j] = model.head.records
+    return since
