@@ -97,7 +97,7 @@ class Pipeline:
         batch = segment.batch
         learn = _both(segment.learn, self.tracker.learnable(batch))
         result = self.models.process(batch, segment.explain, learn)
-        incidents = self.tracker.process(batch, result) if self._track_incidents else []
+        result, incidents = self.tracker.process(batch, result) if self._track_incidents else (result, [])
         incidents = self.alert_labels.process(batch, result.rejects, incidents)
         self.silence.process(batch, result)
         return self._emit(Outcome(self.source, batch, result, resolved + incidents, expired))

@@ -2,6 +2,7 @@
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from mahalo.arrays import Ints
 from mahalo.model.result import STATUSES, Result
@@ -26,6 +27,8 @@ def table(batch: Batch, result: Result, top: int = 5) -> pl.DataFrame:
             "score": pl.Series(result.score, nan_to_null=True),
             "alarm": result.alarm,
             "top_features": _scatter(_top_features(result, explained, top), explained, len(batch)),
+            "incident": _texts(result.incident, len(batch)),
+            "severity": _texts(result.severity, len(batch)),
         }
     )
 
@@ -50,6 +53,12 @@ def _key_and_time(batch: Batch) -> dict[str, pl.Series]:
     keys = pl.Series([None if name == NO_KEY else name for name in batch.keys.names], dtype=pl.String)
     micros = pl.Series(np.round(batch.times * MICROSECONDS), nan_to_null=True).cast(pl.Int64, strict=False)
     return {"key": keys.gather(batch.keys.codes), "time": micros.cast(pl.Datetime("us", "UTC"))}
+
+
+def _texts(values: NDArray[np.object_] | None, count: int) -> pl.Series:
+    if values is None:
+        return pl.Series(dtype=pl.String).clear(count)
+    return pl.Series(values.tolist(), dtype=pl.String)
 
 
 def _top_features(result: Result, rows: Ints, top: int) -> pl.Series:

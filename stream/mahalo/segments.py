@@ -35,7 +35,8 @@ class Segment(NamedTuple):
 
 def concatenate(parts: Sequence[Rows]) -> Rows:
     """Join the segments of one batch, or their results."""
-    columns = {field.name: _column([getattr(part, field.name) for part in parts]) for field in fields(parts[0])}
+    lengths = [len(part) for part in parts]
+    columns = {field.name: _column([getattr(part, field.name) for part in parts], lengths) for field in fields(parts[0])}
     columns["rejects"] = {}
     start = 0
     for part in parts:
@@ -44,11 +45,12 @@ def concatenate(parts: Sequence[Rows]) -> Rows:
     return replace(parts[0], **columns)
 
 
-def _column(parts: list[Any]) -> Any:
+def _column(parts: list[Any], lengths: list[int]) -> Any:
     """Arrays have an entry for each row, also inside a named tuple. Anything else is the same in all parts."""
     first = parts[0]
-    if isinstance(first, np.ndarray):
-        return np.concatenate(parts)
+    if any(isinstance(part, np.ndarray) for part in parts):  # None stands for a column of None.
+        pairs = zip(parts, lengths, strict=True)
+        return np.concatenate([np.full(length, None) if part is None else part for part, length in pairs])
     if hasattr(first, "_fields"):
-        return type(first)(*(_column(list(members)) for members in zip(*parts, strict=True)))
+        return type(first)(*(_column(list(members), lengths) for members in zip(*parts, strict=True)))
     return first

@@ -1,4 +1,4 @@
-"""The evidence against a key, from its first alarm until it is quiet again: a CUSUM that opens an incident at 1."""
+"""A key's episodes, each from its first alarm until it is quiet again. This part runs for every record."""
 
 from typing import Any, NamedTuple
 
@@ -6,37 +6,59 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mahalo.arrays import Flags, Floats, Ints
+from mahalo.incidents import waits
+from mahalo.incidents.waits import Wait
+from mahalo.model.calibration import STRANGE
 from mahalo.model.jit import entry, inline
 from mahalo.model.result import Result
 
-# Scores here are on the scale of the default threshold. benchmarks/false_incidents.py checks these figures.
-THRESHOLD = 3.0
-# For an independent key, then an autocorrelated one, whose false alarms come in runs and whose faults last.
-ALLOWANCE, SPAN, EXTREME = np.array([2.0, 3.5]), np.array([6.0, 24.0]), np.array([10.0, 15.0])
-LEAST, MOST = 1 / 60, 0.45  # Weak alarms add up in the end, and two outliers of a heavy tail never do.
-BARE = 1 / 6  # What an alarm at the threshold adds for an independent key.
+LANES = 3
+"""The most episodes that a key has at once. A further fault joins the newest."""
+ALLOWANCE = 2.0
+SPAN = 6.0
+"""An alarm adds (score - ALLOWANCE) / SPAN to the evidence, which opens an incident at 1."""
+MOST = 0.45
+"""But no more than this, so that two outliers of a heavy tail never open one."""
+EXTREME = 7.0
+"""Unless its score is this high, when it is enough alone."""
 DRAIN = 0.02
-LATE_IN_A_ROW = 20
-"""When this many records in a row are behind a key's clock, it is the clock that is wrong."""
+"""What each record without an alarm takes away."""
+BARE = (STRANGE - ALLOWANCE) / SPAN
+JOIN_RECORDS = 20
+"""An onset this soon after another belongs to the same fault, which is still spreading."""
 
 GATHERING, WARNING, CRITICAL = range(3)
-UNCHANGED, CHANGED, CHECKPOINT, RECOVERED, ADOPTED = range(5)
+UNCHANGED, CHANGED, RECOVERED, ADOPTED = range(4)
 
 EPISODE = np.dtype(
-    [(name, np.int64) for name in ("level", "muted", "records", "alarms", "quiet", "excuse", "offset", "index")]
-    + [(name, np.float64) for name in ("evidence", "total", "peak", "started", "latest")]
-    # The key's clock (0 until it is set), and its readings at the first and the latest alarm. See `_advance`.
-    + [(name, np.float64) for name in ("clock", "first_at", "last_at")]
-    + [("late", np.int64)]
+    [
+        ("level", np.int64),
+        ("muted", np.int64),
+        ("serial", np.int64),  # Higher for a later episode of the key.
+        ("offset", np.int64),
+        ("index", np.int64),  # Its first alarm's place among the key's records of that offset.
+        ("alarms", np.int64),
+        ("records", np.int64),  # From the first alarm to the latest.
+        ("quiet", np.int64),  # Records since the latest alarm.
+        ("onset_at", np.int64),  # The value of `records` at the latest onset; 0 before the first.
+        ("lead", np.float64),  # The id of the feature most to blame for the first onset.
+        ("evidence", np.float64),
+        ("total", np.float64),  # The evidence, had it no bound and no drain.
+        ("peak", np.float64),
+        ("started", np.float64),
+        ("latest", np.float64),
+        ("first_at", np.float64),  # The key's clock at the first alarm, and at the latest.
+        ("last_at", np.float64),
+    ]
 )
-Episodes = NDArray[np.void]
+KEY = np.dtype([("clock", np.float64), ("late", np.int64), ("excuse", np.int64), ("episodes", EPISODE, LANES)])
+EVENT = np.dtype([("row", np.int64), ("lane", np.int64), ("change", np.int64)])
+Table = NDArray[np.void]
 
 
 class Limits(NamedTuple):
-    """A wait is (seconds, records): event time, or where that is 0 or unknown, a count."""
-
-    opening: tuple[float, int]
-    recovery: tuple[float, int]
+    opening: Wait
+    recovery: Wait
     critical_after: int
 
 
@@ -44,38 +66,52 @@ class Rows(NamedTuple):
     """The columns of a batch that matter here."""
 
     slots: Ints
-    """Each row's place in the table of episodes; -1 for a key that has none and does not alarm."""
-    weight: Floats
-    dismissed: Flags
-    plain: Flags
-    """These two are `rules.judge`'s."""
+    """Each row's place in the table of keys; -1 for a key that has none and does not alarm."""
     score: Floats
     adopted: Flags
     muted: Flags
     times: Floats
     offsets: Ints
+    alarm: Ints
+    """Each row's place among the `Alarms`; -1 for none."""
 
 
-def weights(result: Result, *, distances: bool) -> Floats:
-    """The evidence that each row adds; 0 unless it is an alarm."""
-    rows, weight = np.flatnonzero(result.alarm), np.zeros(len(result))
-    # A log probability grows with the square of a distance.
-    score = THRESHOLD * np.minimum(result.score[rows] / result.threshold, 100) ** (2 if distances else 1)
-    kind = 0 if result.temporal is None else result.temporal[rows].astype(int)
-    weight[rows] = np.where(score >= EXTREME[kind], 1, np.clip((score - ALLOWANCE[kind]) / SPAN[kind], LEAST, MOST))
-    return weight
+class Alarms(NamedTuple):
+    """An entry for each row that alarms."""
+
+    weight: Floats
+    dismissed: Flags
+    plain: Flags
+    """These two are `rules.judge`'s."""
+    onset: Floats
+    temporal: Flags
+    """These two are the result's."""
+    lead: Floats
+    """The id of the feature most to blame."""
+    at_fault: Flags
+    """(alarms, features): whether anything is wrong with each feature of `ids`."""
+    ids: Floats
+
+
+def weights(result: Result, rows: Ints, *, distances: bool) -> Floats:
+    """The evidence that each of these alarms adds."""
+    # Scores are taken on the scale of the default threshold. A log probability grows with the square of a distance.
+    score = STRANGE * np.minimum(result.score[rows] / result.threshold, EXTREME) ** (2 if distances else 1)
+    return np.where(score >= EXTREME, 1, np.minimum((score - ALLOWANCE) / SPAN, MOST))
 
 
 @entry
-def accumulate(table: Episodes, rows: Rows, limits: Limits, checkpoints: Ints) -> tuple[Ints, Ints, Episodes]:
-    """Step the episodes through the rows.
+def accumulate(table: Table, rows: Rows, alarms: Alarms, limits: Limits, sampled: Flags) -> tuple[Table, Table]:
+    """Step the episodes through the rows. Returns the events, and a copy of the episode at each.
 
-    Returns each row's number among its episode's alarms (0 for none), what it changed, and a copy of the episode at
-    each change.
+    An event is a change of an incident, a new peak, or an alarm whose number within its episode `sampled` marks.
+    Past the end of `sampled`, it is one in as many.
     """
-    numbers, changes = np.zeros(len(rows.slots), np.int64), np.zeros(len(rows.slots), np.int64)
-    copies, copied = np.empty(len(rows.slots), EPISODE), 0
-    message, index = np.full(len(table), -1), np.zeros(len(table), np.int64)
+    events = np.empty(LANES * len(rows.slots), EVENT)
+    copies = np.empty(len(events), EPISODE)
+    count = 0
+    message = np.full(len(table), -1)
+    index = np.zeros(len(table), np.int64)
     for row, slot in enumerate(rows.slots):
         if slot < 0:
             continue
@@ -84,91 +120,167 @@ def accumulate(table: Episodes, rows: Rows, limits: Limits, checkpoints: Ints) -
         message[slot] = rows.offsets[row]
         if np.isnan(rows.score[row]):
             continue
-        episode, change, time = table[slot], UNCHANGED, rows.times[row]
-        if not (episode.alarms or limits.opening[0] or limits.recovery[0]):
-            episode.clock = 0  # Only a duration makes it worth keeping the clock of a quiet key.
-        now = _advance(episode, time)
-        weight = _counted(episode, rows.weight[row], rows.dismissed[row], rows.plain[row])
-        if rows.adopted[row]:
-            change = ADOPTED
-        elif weight:
-            if not episode.alarms:
-                episode.records = episode.quiet = episode.evidence = episode.total = episode.peak = 0
-                episode.started, episode.offset, episode.index = time, rows.offsets[row], index[slot]
-                episode.first_at = now
-            episode.latest = time
-            change = _alarm(episode, weight, rows.score[row], now, rows.muted[row], limits)
-            numbers[row] = episode.alarms
-            if not change and episode.alarms in checkpoints:
-                change = CHECKPOINT
-        elif episode.alarms:
-            change = _calm(episode, now, limits)
-        if change and episode.level:
-            changes[row], copies[copied] = change, episode
-            copied += 1
-        if change >= RECOVERED:
-            episode.alarms = episode.level = 0
-    return numbers, changes, copies[:copied]
+        key = table[slot]
+        alarm = rows.alarm[row]
+        now = waits.read_clock(key, rows.times[row], limits.opening.seconds + limits.recovery.seconds > 0)
+        weight = _counted(key, alarms, alarm)
+        owner = _owner(key, alarms, alarm) if weight else -1
+        for lane in range(LANES):
+            episode = key.episodes[lane]
+            change = UNCHANGED
+            noted = False
+            if rows.adopted[row]:
+                change = ADOPTED
+            elif lane == owner or (weight and episode.level and _goes_on(episode, alarms, alarm)):
+                if not episode.alarms:
+                    _begin(key, episode, rows.times[row], now, rows.offsets[row], index[slot])
+                noted = rows.score[row] > episode.peak or _is_sampled(episode.alarms + 1, sampled)
+                _count_alarm(episode, weight, rows.score[row], rows.times[row], now)
+                if lane == owner and alarms.onset[alarm]:
+                    _count_onset(episode, alarms.lead[alarm], alarms.temporal[alarm])
+                change = _raise_level(episode, now, rows.muted[row], limits)
+            elif episode.alarms:
+                change = _count_quiet(episode, now, limits)
+            if noted or (change and episode.level):
+                events[count].row = row
+                events[count].lane = lane
+                events[count].change = change
+                copies[count] = episode
+                count += 1
+            if change >= RECOVERED:
+                episode.alarms = 0
+                episode.level = GATHERING
+    return events[:count], copies[:count]
 
 
 @inline
-def _advance(episode: Any, time: float) -> float:
-    """Move the key's clock on to a record's time, and return its reading. A late record takes no time."""
-    if np.isnan(time):
-        return time
-    if time >= episode.clock or episode.clock == 0:
-        episode.clock = time
-        episode.late = 0
-        return time
-    episode.late += 1
-    if episode.late >= LATE_IN_A_ROW:  # Set the clock back, and keep the time that the waits have run.
-        episode.first_at = time - (episode.clock - episode.first_at)
-        episode.last_at = time - (episode.clock - episode.last_at)
-        episode.clock = time
-        episode.late = 0
-    return float(episode.clock)
+def _is_sampled(number: int, sampled: Flags) -> bool:
+    return bool(sampled[number] if number < len(sampled) else number % len(sampled) == 0)
 
 
 @inline
-def _counted(episode: Any, weight: float, dismissed: bool, plain: bool) -> float:
+def _counted(key: Any, alarms: Alarms, alarm: int) -> float:
     """The weight that the rules leave a row.
 
     A dismissed change keeps scores high for a while after it ends, and its blame may fall on any feature. So while
     most alarms of a run have been dismissed, only a plain fault counts, and as no more than a bare alarm.
     """
-    if not weight:
-        episode.excuse //= 2
+    if alarm < 0:
+        key.excuse //= 2
         return 0.0
-    excused = dismissed or episode.excuse > 0
-    episode.excuse = max(episode.excuse + (1 if dismissed else -1), 0)
-    return BARE * plain if excused else weight
+    excused = alarms.dismissed[alarm] or key.excuse > 0
+    key.excuse = max(key.excuse + (1 if alarms.dismissed[alarm] else -1), 0)
+    return float(BARE * alarms.plain[alarm] if excused else alarms.weight[alarm])
 
 
 @inline
-def _alarm(episode: Any, weight: float, score: float, now: float, muted: bool, limits: Limits) -> int:
-    episode.records += episode.quiet + 1
+def _goes_on(episode: Any, alarms: Alarms, alarm: int) -> bool:
+    """Whether the feature that led the episode is still at fault."""
+    column = np.searchsorted(alarms.ids, episode.lead)
+    return bool(column < len(alarms.ids) and alarms.ids[column] == episode.lead and alarms.at_fault[alarm, column])
+
+
+@inline
+def _owner(key: Any, alarms: Alarms, alarm: int) -> int:
+    """The lane of the episode that an alarm belongs to. It is a free one if the alarm starts an episode."""
+    free = -1
+    oldest = -1
+    newest = -1
+    for lane in range(LANES - 1, -1, -1):
+        episode = key.episodes[lane]
+        if not episode.alarms:
+            free = lane
+            continue
+        if oldest < 0 or episode.serial < key.episodes[oldest].serial:
+            oldest = lane
+        if newest < 0 or episode.serial > key.episodes[newest].serial:
+            newest = lane
+    if newest < 0:
+        return free
+
+    latest = key.episodes[newest]
+    if not latest.level:
+        return newest
+    if alarms.onset[alarm]:
+        first = key.episodes[oldest]
+        other_feature = alarms.onset[alarm] > first.records + first.quiet + 1
+        settled = latest.records + latest.quiet - latest.onset_at > JOIN_RECORDS
+        if other_feature and settled and free >= 0:
+            return free
+        if not settled:
+            return newest
+    for lane in range(LANES):
+        if key.episodes[lane].alarms and _goes_on(key.episodes[lane], alarms, alarm):
+            return lane
+    return oldest
+
+
+@inline
+def _begin(key: Any, episode: Any, time: float, now: float, offset: int, index: int) -> None:
+    serial = 0
+    for lane in range(LANES):
+        if key.episodes[lane].alarms:
+            serial = max(serial, key.episodes[lane].serial + 1)
+    episode.serial = serial
+    episode.offset = offset
+    episode.index = index
+    episode.started = time
+    episode.first_at = now
+    episode.muted = 0
+    episode.records = 0
+    episode.quiet = 0
+    episode.onset_at = 0
+    episode.lead = 0
+    episode.evidence = 0
+    episode.total = 0
+    episode.peak = 0
+
+
+@inline
+def _count_alarm(episode: Any, weight: float, score: float, time: float, now: float) -> None:
     episode.alarms += 1
+    episode.records += episode.quiet + 1
+    episode.quiet = 0
+    episode.latest = time
+    episode.last_at = now
+    episode.peak = max(episode.peak, score)
     episode.total += weight
-    episode.quiet, episode.last_at, episode.peak = 0, now, max(episode.peak, score)
     episode.evidence = min(episode.evidence + weight, 1)
 
-    before = episode.level, episode.muted
+
+@inline
+def _count_onset(episode: Any, lead: float, temporal: bool) -> None:
+    if not episode.onset_at:
+        episode.lead = lead
+    episode.onset_at = episode.records
+    # An autocorrelated key's onset already draws on several records. One of an independent key may be its heavy tail.
+    if temporal:
+        episode.evidence = 1
+
+
+@inline
+def _raise_level(episode: Any, now: float, muted: bool, limits: Limits) -> int:
+    before = (episode.level, episode.muted)
     episode.muted = muted and (episode.muted or not episode.level)
-    if episode.level or (episode.evidence == 1 and _over(limits.opening, now - episode.first_at, episode.records)):
+    proven = episode.onset_at and episode.evidence == 1
+    if episode.level or (proven and waits.is_over(limits.opening, now - episode.first_at, episode.records)):
         episode.level = CRITICAL if episode.total >= limits.critical_after else WARNING
     return CHANGED if (episode.level, episode.muted) != before else UNCHANGED
 
 
 @inline
-def _calm(episode: Any, now: float, limits: Limits) -> int:
+def _count_quiet(episode: Any, now: float, limits: Limits) -> int:
     episode.quiet += 1
     episode.evidence = max(episode.evidence - DRAIN, 0)
     faded = not episode.level and not episode.evidence
-    return RECOVERED if faded or _over(limits.recovery, now - episode.last_at, episode.quiet) else UNCHANGED
+    return RECOVERED if faded or waits.is_over(limits.recovery, now - episode.last_at, episode.quiet) else UNCHANGED
 
 
-@inline
-def _over(wait: tuple[float, int], seconds: float, records: int) -> bool:
-    if not wait[0] or np.isnan(seconds):
-        return records >= wait[1]
-    return seconds >= wait[0]
+@entry
+def fill_forward(slots: Ints, marks: Ints, latest: Ints) -> None:
+    """Give each row whose mark is -1 the `latest` mark of its slot."""
+    for row, slot in enumerate(slots):
+        if slot >= 0:
+            if marks[row] >= 0:
+                latest[slot] = marks[row]
+            marks[row] = latest[slot]

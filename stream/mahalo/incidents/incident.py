@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, field_serializer
 
 from mahalo.config.alerting import Severity
+from mahalo.incidents.routine import Familiar
 from mahalo.incidents.signature import Match, Signature
 from mahalo.model.result import Cause
 
@@ -49,6 +50,8 @@ class Incident(BaseModel):
     """A `group` stands for many incidents in a chat or pager message, and has the details of the worst."""
     muted: bool = False
     """No receiver is told that has not heard of it already. Once false, it stays false."""
+    familiar: Familiar | None = None
+    """Set while it passes as one of the key's routines, which makes it `info`."""
     similar: list[Match] = Field(default_factory=list)
     labels: dict[str, str] = Field(default_factory=dict)
     """The key's values of `input.labels`."""

@@ -11,7 +11,7 @@ from mahalo.arrays import Flags, Floats, Ints
 from mahalo.config import Config
 from mahalo.config.alerting import REPEATS, Maintenance, Rule
 from mahalo.config.input import matches
-from mahalo.model.result import RANGE_SIGMAS, Result
+from mahalo.model.result import FROZEN, MISSING, RELATIONSHIP, Result
 from mahalo.records.batch import Names
 
 PLAIN_SIGMAS = 5.0
@@ -22,29 +22,23 @@ _LATEST_TIME = datetime(9000, 1, 1, tzinfo=UTC).timestamp()
 _matches = lru_cache(maxsize=1 << 17)(matches)  # Room for the keys of a full partition under a few windows.
 
 
-def judge(result: Result, rules: list[Rule]) -> tuple[Flags, Flags]:
-    """Which alarms are chiefly due to a change that does not matter, and which plainly show one that does."""
-    dismissed = np.zeros(len(result), bool)
-    plain = np.zeros(len(result), bool)
-    rows = np.flatnonzero(result.alarm)
-    if rules and len(rows) and result.features:
-        matters, sigmas = _effects(result, rows, rules)
-        most_to_blame = result.ranking(rows, 1)[:, 0]
-        dismissed[rows] = ~matters[np.arange(len(rows)), most_to_blame]
-        plain[rows] = (matters & (sigmas > PLAIN_SIGMAS)).any(axis=1)
-    return dismissed, plain
+def judge(result: Result, rows: Ints, rules: list[Rule]) -> tuple[Flags, Flags]:
+    """Which of these alarms are chiefly due to a change that does not matter, and which plainly show one that does."""
+    if not (rules and len(rows) and result.features):
+        return np.zeros(len(rows), bool), np.zeros(len(rows), bool)
+    matters, sigmas = _effects(result, rows, rules)
+    most_to_blame = result.ranking(rows, 1)[:, 0]
+    return ~matters[np.arange(len(rows)), most_to_blame], (matters & (sigmas > PLAIN_SIGMAS)).any(axis=1)
 
 
 def _effects(result: Result, rows: Ints, rules: list[Rule]) -> tuple[Flags, Floats]:
     """For each row and feature, whether its change passes its rule, and how many standard deviations it is."""
-    observed, expected, spread, implied, implied_spread, _ = (part[rows] for part in result.evidence)
+    evidence = result.evidence
+    observed = evidence.observed[rows]
+    finding = evidence.finding[rows]
     with np.errstate(all="ignore"):
-        sigmas = abs(observed - expected) / spread
-
-    # As in `Result.cause`: a value within its range is judged against what the other features imply.
-    within_range = abs(observed - expected) <= RANGE_SIGMAS * spread
-    unlike_implied = abs(observed - implied) > RANGE_SIGMAS * implied_spread
-    expected = np.where(within_range & unlike_implied, implied, expected)
+        sigmas = abs(observed - evidence.expected[rows]) / evidence.spread[rows]
+    expected = np.where(finding == RELATIONSHIP, evidence.implied[rows], evidence.expected[rows])
     change = observed - expected
     effects = {"up": change, "down": -change, "both": abs(change)}
 
@@ -53,7 +47,8 @@ def _effects(result: Result, rows: Ints, rules: list[Rule]) -> tuple[Flags, Floa
         columns = _matching(result.features, rule.features)
         least = np.maximum(rule.min_change, rule.min_relative_change * abs(expected[:, columns]))
         matters[:, columns] = effects[rule.direction][:, columns] >= least
-    return matters, sigmas
+    # A dead sensor has no direction or size that a rule could dismiss.
+    return matters | (finding == FROZEN) | (finding == MISSING), sigmas
 
 
 def muted(config: Config, keys: Names, times: Floats) -> Flags:

@@ -84,7 +84,7 @@ class _StoredSketch(BaseModel, allow_inf_nan=False, defer_build=True):
 
 def departures(result: Result, rows: Ints) -> Ints:
     """(n, d, 4) for explained rows: the log of each deviation beyond one sigma, under its one of `WAYS`."""
-    observed, expected, spread, implied, implied_spread, _ = (part[rows] for part in result.evidence)
+    observed, expected, spread, implied, implied_spread = (part[rows] for part in result.evidence[:5])
     with np.errstate(all="ignore"):
         marginal = (observed - expected) / spread
         conditional = (observed - implied) / implied_spread

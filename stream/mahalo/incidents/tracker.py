@@ -1,185 +1,355 @@
 """Turns the alarms of one partition or file into incidents."""
 
+from dataclasses import replace
 from math import isfinite
-from typing import Any
+from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 from mahalo.arrays import Flags, Ints
 from mahalo.config import Config
 from mahalo.config.alerting import RECOVERY_RECORDS
-from mahalo.incidents import episodes, rules
-from mahalo.incidents.episodes import ADOPTED, CHANGED, CRITICAL, EPISODE, RECOVERED, Limits, Rows
+from mahalo.incidents import dossier, episodes, routine, rules
+from mahalo.incidents.dossier import Departure, Dossier
+from mahalo.incidents.episodes import ADOPTED, CHANGED, CRITICAL, EPISODE, KEY, RECOVERED, Alarms, Limits, Rows
 from mahalo.incidents.incident import Incident, Resolution, incident_id
-from mahalo.incidents.signature import CHECKPOINTS, SAMPLED, Sketch, departures
+from mahalo.incidents.routine import Trace
+from mahalo.incidents.signature import CHECKPOINTS, SAMPLED, departures
 from mahalo.incidents.similar import Library
 from mahalo.incidents.slots import Slots
-from mahalo.model.result import Cause, Result
+from mahalo.incidents.waits import Wait
+from mahalo.model.features import identify
+from mahalo.model.result import USUAL, Result
 from mahalo.records.batch import Batch
 
-_LARGEST = 1e100
-_SAMPLED = np.isin(np.arange(SAMPLED[-1] + 2), SAMPLED)  # By alarm number; false at both ends.
+_LARGEST_SCORE = 1e100
+"""A fixed threshold makes the distance the score, and that may be infinite, which JSON cannot hold."""
+_SKETCHED = frozenset(SAMPLED.tolist())
+_CHECKPOINTS = frozenset(CHECKPOINTS.tolist())
+_SAMPLED = np.isin(np.arange(SAMPLED[-1]), SAMPLED)
+"""By the number of an alarm within its episode."""
 _ENDINGS: dict[int, Resolution] = {RECOVERED: "recovered", ADOPTED: "adopted"}
+_KEY_FIELDS = ("clock", "late", "excuse")
+
+
+class _Event(NamedTuple):
+    """A row at which an episode changed, or is worth a look."""
+
+    key: str
+    lane: int
+    change: int
+    episode: Any
+    row: int
 
 
 class Tracker:
     """A key's incidents follow from its results alone.
 
-    Only keys that have lately alarmed take any memory, unless a wait is a duration: then each key's clock is kept.
+    Only keys that have had alarms take any memory, unless a wait is a duration: then each key's clock is kept.
     """
 
     def __init__(self, config: Config, source: str, library: Library | None = None) -> None:
-        self._source, self._library = source, Library() if library is None else library
-        self._episodes = Slots(EPISODE)
-        self._sketches: dict[str, Sketch] = {}
-        self._open: dict[str, Incident] = {}
+        self._source = source
+        self._library = Library() if library is None else library
+        self._slots = Slots(KEY)
+        self._dossiers: dict[str, dict[int, Dossier]] = {}
+        """By key and lane, the newest last."""
+        self._memories: dict[str, list[Trace]] = {}
         self.configure(config)
 
     def configure(self, config: Config) -> None:
         """Use these settings from the next record on."""
-        self._config, settings = config, config.incident
-        opening, recovery = _wait(settings.for_, 1), _wait(settings.recover_after, RECOVERY_RECORDS)
-        self._limits = Limits(opening, recovery, settings.critical_after)
-        self._timed = bool(opening[0] or recovery[0])
+        self._config = config
+        opening = Wait.of(config.incident.for_, 1)
+        recovery = Wait.of(config.incident.recover_after, RECOVERY_RECORDS)
+        self._limits = Limits(opening, recovery, config.incident.critical_after)
+        self._timed = bool(opening.seconds or recovery.seconds)
 
     def learnable(self, batch: Batch) -> Flags | None:
         """Which records the baselines may learn; None for all."""
         return rules.learnable(self._config, batch.keys, batch.times)
 
-    def process(self, batch: Batch, result: Result) -> list[Incident]:
-        """Take in a batch's results. Returns the incidents that they open, update or resolve, in order."""
-        if not (self._timed or self._episodes.of or result.alarm.any()):
-            return []
-        rows = self._rows(batch, result)
-        numbers, changes, copies = episodes.accumulate(self._episodes.table, rows, self._limits, CHECKPOINTS)
-        sampled = _SAMPLED.take(numbers, mode="clip")
-        samples = iter(departures(result, np.flatnonzero(sampled)) if sampled.any() else ())
-        changed, incidents = iter(copies), list[Incident]()
-        for row in np.flatnonzero(sampled | (changes > 0)).tolist():
-            key = self._episodes.keys[rows.slots.item(row)]
-            if sampled[row]:
-                if numbers[row] == 1:
-                    self._sketches[key] = Sketch()
-                self._sketches[key].note(result.features, next(samples))
-            if change := changes.item(row):
-                incidents += self._announce(key, change, next(changed), batch.offsets.item(row), result, row)
-        if not self._timed:
-            self._drop_finished(rows.slots)
-        return incidents
+    def process(self, batch: Batch, result: Result) -> tuple[Result, list[Incident]]:
+        """Returns the result with each row's open incident, and the incidents that open, change or end, in order."""
+        if not (self._timed or self._slots.of or result.alarm.any()):
+            return result, []
+        alarming = np.flatnonzero(result.alarm)
+        slots = self._claim_slots(batch, result)
+        columns = _Columns(len(batch), len(self._slots.table))
+        for slot in slots[slots >= 0][self._slots.table["episodes"]["level"][slots[slots >= 0]].any(axis=1)].tolist():
+            columns.start(slot, self._newest(self._slots.keys[slot]))
+
+        rows = self._rows(batch, result, slots, alarming)
+        alarms = self._alarms(result, alarming)
+        found, copies = episodes.accumulate(self._slots.table, rows, alarms, self._limits, _SAMPLED)
+        looked_at = found["row"][found["change"] < RECOVERED]
+        looks = iter(()) if not len(looked_at) else zip(
+            departures(result, looked_at), dossier.chief_departures(result, looked_at), strict=True
+        )
+        incidents = []
+        for (row, lane, change), episode in zip(found.tolist(), copies, strict=True):
+            event = _Event(self._slots.keys[rows.slots.item(row)], lane, change, episode, row)
+            if change in _ENDINGS:
+                incident: Incident | None = self._resolve(event.key, lane, episode, _ENDINGS[change], batch.offsets.item(row))
+            else:
+                self._note(event, result, *next(looks))
+                incident = self._revise(event, batch, result) if episode["level"] else None
+            if incident:
+                incidents.append(incident)
+                columns.change(row, self._newest(event.key))
+        self._drop_finished(slots[slots >= 0])
+        return columns.added_to(result, rows.slots), incidents
 
     def close(self, key: str, reason: Resolution) -> list[Incident]:
-        """Resolve the key's incident, if it has one, and forget the evidence against it."""
-        incident = self._open.get(key)
-        closed = [self._resolve(key, self._episode(key), reason, incident.last_offset)] if incident else []
-        self.restore(key, None)
+        """Resolve the key's incidents, and forget the evidence against it. Only an accepted key keeps its memory."""
+        closed = [
+            self._resolve(key, lane, self._episodes(key)[lane], reason, own.incident.last_offset)
+            for lane, own in list(self._dossiers.get(key, {}).items())
+            if own.incident
+        ]
+        self._free(key)
+        if reason != "accepted":
+            self._memories.pop(key, None)
         return closed
 
     def open(self, fresh: int | None = None) -> list[Incident]:
         """The open incidents, with their counts up to date: all of them, or only the `fresh` most urgent."""
-        incidents, keys = dict(self._open), list(self._open)
-        held = self._episodes.table[self._episodes.find(keys)]
-        for index in np.lexsort((-held["peak"], -held["level"], held["muted"]))[:fresh].tolist():
-            incidents[keys[index]] = incidents[keys[index]].changed(**_progress(held[index]))
-        return list(incidents.values())
+        held = [(key, lane, own.incident) for key, lanes in self._dossiers.items() for lane, own in lanes.items()]
+        opened = [(key, lane, incident) for key, lane, incident in held if incident]
+        slots = self._slots.find([key for key, _, _ in opened])
+        counts = self._slots.table["episodes"][slots, [lane for _, lane, _ in opened]]
+        incidents = [incident for _, _, incident in opened]
+        for index in np.lexsort((-counts["peak"], -counts["level"], counts["muted"]))[:fresh].tolist():
+            incidents[index] = incidents[index].changed(**_progress(counts[index]))
+        return incidents
 
     def export(self, key: str) -> dict[str, Any] | None:
-        """All that is known of the key, as JSON data; None for a quiet key."""
-        if key not in self._episodes.of:
-            return None
-        episode, incident = self._episode(key), self._open.get(key)
-        names = (EPISODE.names or ()) if episode["alarms"] else ("excuse", "clock", "late")
-        return {
-            "episode": {name: _known(episode[name].item()) for name in names},
-            "sketch": self._sketches[key].state() if episode["alarms"] else None,
-            "incident": incident and incident.stored,
-        }
+        """All that is known of the key, as JSON data; None if that is nothing."""
+        state: dict[str, Any] = {}
+        if key in self._memories:
+            state["memory"] = msgspec.to_builtins(self._memories[key])
+        if key in self._slots.of:
+            record = self._slots.table[self._slots.of[key]]
+            state |= {name: record[name].item() for name in _KEY_FIELDS}
+            state["episodes"] = [
+                {"lane": lane, "counts": _counts(record["episodes"][lane]), **own.export()}
+                for lane, own in self._dossiers.get(key, {}).items()
+                if record["episodes"][lane]["alarms"]
+            ]
+        return state or None
 
     def restore(self, key: str, state: dict[str, Any] | None) -> None:
         """Carry on from an export."""
-        self._episodes.free(key)
-        self._sketches.pop(key, None)
-        self._open.pop(key, None)
-        if state:
-            slot = self._episodes.claim(key)
-            self._episodes.table[slot] = tuple(state["episode"].get(name, 0) for name in EPISODE.names or ())
-            self._sketches[key] = Sketch(state["sketch"])
-            if state["incident"]:
-                self._open[key] = Incident.model_validate(state["incident"])
+        self._free(key)
+        self._memories.pop(key, None)
+        if state and "memory" in state:
+            self._memories[key] = msgspec.convert(state["memory"], list[Trace])
+        if not state or "episodes" not in state:
+            return
+        slot = self._slots.claim(key)
+        record = self._slots.table[slot]
+        for name in _KEY_FIELDS:
+            record[name] = state[name]
+        for stored in state["episodes"]:
+            record["episodes"][stored["lane"]] = tuple(stored["counts"].get(name, 0) for name in EPISODE.names or ())
+            self._dossiers.setdefault(key, {})[stored["lane"]] = Dossier.restore(stored)
 
-    def _rows(self, batch: Batch, result: Result) -> Rows:
-        config, (names, codes) = self._config, batch.keys
-        weight = episodes.weights(result, distances=not isinstance(config.alarm.threshold, str))
-        slots, tracked = self._episodes.find(names), codes[~np.isnan(result.score) if self._timed else result.alarm]
+    def _claim_slots(self, batch: Batch, result: Result) -> Ints:
+        """The slot of each of the batch's keys; -1 for one that needs none."""
+        names, codes = batch.keys
+        slots = self._slots.find(names)
+        tracked = codes[~np.isnan(result.score) if self._timed else result.alarm]
         for code in set(tracked[slots[tracked] < 0].tolist()):
-            slots[code] = self._episodes.claim(names[code])
-        verdicts, muted = rules.judge(result, config.incident.rule), rules.muted(config, batch.keys, batch.times)
+            slots[code] = self._slots.claim(names[code])
+        return slots
+
+    def _rows(self, batch: Batch, result: Result, slots: Ints, alarming: Ints) -> Rows:
+        places = np.full(len(batch), -1)
+        places[alarming] = np.arange(len(alarming))
         # Copies all have one array type, whatever a reader made, so the kernel is compiled once.
-        adopted, times, offsets = np.array(result.adopted), np.array(batch.times), np.array(batch.offsets)
-        return Rows(slots[codes], weight, *verdicts, np.minimum(result.score, _LARGEST), adopted, muted, times, offsets)
+        return Rows(
+            slots=slots[batch.keys.codes],
+            score=np.minimum(result.score, _LARGEST_SCORE),
+            adopted=np.array(result.adopted),
+            muted=rules.muted(self._config, batch.keys, batch.times),
+            times=np.array(batch.times),
+            offsets=np.array(batch.offsets),
+            alarm=places,
+        )
 
-    def _announce(self, key: str, change: int, episode: Any, offset: int, result: Result, row: int) -> list[Incident]:
-        """The revision that a change of an episode makes. At a mere checkpoint, only labels can make one."""
-        if change in _ENDINGS:
-            return [self._resolve(key, episode, _ENDINGS[change], offset)]
-        if change != CHANGED and not (self._library.index.examples or self._open[key].similar):
-            return []
-        incident = self._describe(key, episode, offset, result.explain(row))
-        if change != CHANGED and _verdict(incident) == _verdict(self._open[key]):
-            return []
-        self._open[key] = incident
-        return [incident]
+    def _alarms(self, result: Result, rows: Ints) -> Alarms:
+        features = identify(result.features)
+        dismissed, plain = rules.judge(result, rows, self._config.incident.rule)
+        onset = np.ones(len(rows)) if result.onset is None else result.onset[rows]
+        lead = np.zeros(len(rows))
+        if result.onset is not None and onset.any():
+            columns = result.ranking(rows[onset > 0], 1)[:, 0]
+            lead[onset > 0] = features.ids[np.argsort(features.columns)[columns]]
+        return Alarms(
+            weight=episodes.weights(result, rows, distances=not isinstance(self._config.alarm.threshold, str)),
+            dismissed=dismissed,
+            plain=plain,
+            onset=onset,
+            temporal=np.zeros(len(rows), bool) if result.temporal is None else result.temporal[rows],
+            lead=lead,
+            at_fault=np.ascontiguousarray(result.evidence.finding[rows][:, features.columns] > USUAL),
+            ids=features.ids,
+        )
 
-    def _drop_finished(self, slots: Ints) -> None:
-        table, slots = self._episodes.table, slots[slots >= 0]
-        for slot in set(slots[(table["alarms"][slots] | table["excuse"][slots]) == 0].tolist()):
-            self.restore(self._episodes.keys[slot], None)
+    def _note(self, event: _Event, result: Result, logs: Ints, chief: list[Departure]) -> None:
+        """Add the event's record to the dossier of its episode."""
+        lanes = self._dossiers.setdefault(event.key, {})
+        alarms = int(event.episode["alarms"])
+        if alarms == 1:
+            lanes.pop(event.lane, None)
+            lanes[event.lane] = Dossier()
+        own = lanes[event.lane]
+        if alarms in _SKETCHED:
+            own.sketch.note(result.features, logs)
+        own.note(chief, self._foreign(event))
+        own.trace.alarms = alarms
 
-    def _episode(self, key: str) -> Any:
-        return self._episodes.table[self._episodes.of[key]]
+    def _foreign(self, event: _Event) -> set[str]:
+        """The features that the key's other incidents are about."""
+        others = (own for lane, own in self._dossiers[event.key].items() if lane != event.lane)
+        return {feature for own in others for feature in own.features}
 
-    def _describe(self, key: str, episode: Any, offset: int, causes: list[Cause]) -> Incident:
-        before, first, started = self._open.get(key), int(episode["offset"]), _known(float(episode["started"]))
-        incident = Incident(
-            id=incident_id(self._config.name, self._source, key, first, int(episode["index"]), started),
+    def _revise(self, event: _Event, batch: Batch, result: Result) -> Incident | None:
+        """The next revision of an episode's incident, if there is anything new to tell."""
+        own = self._dossiers[event.key][event.lane]
+        before = own.incident
+        episode = event.episode
+        if before is None:
+            own.trace.time = _known(batch.times.item(event.row))
+            own.trace.first = result.number.item(event.row)
+            own.trace.last = own.trace.first - int(episode["records"])  # `_resolve` adds the records.
+        familiar = None
+        if not own.is_news:
+            memory = self._memories.get(event.key, [])
+            familiar = routine.recognise(own.trace, memory, self._config.model.timezone, brief=episode["level"] < CRITICAL)
+            own.is_news = familiar is None
+
+        if before:
+            changed = event.change == CHANGED or (before.familiar and not familiar)
+            compare = episode["alarms"] in _CHECKPOINTS and (self._library.index.examples or before.similar)
+            if not (changed or compare):
+                return None
+        incident = self._library.annotate(self._describe(event, batch, result, familiar))
+        if before:
+            incident = incident.revised(id=before.id, revision=before.revision + 1, muted=incident.muted and before.muted)
+            if _verdict(incident) == _verdict(before):
+                return None
+        own.incident = incident
+        return incident
+
+    def _describe(self, event: _Event, batch: Batch, result: Result, familiar: routine.Familiar | None) -> Incident:
+        episode = event.episode
+        offset = int(episode["offset"])
+        started = _known(float(episode["started"]))
+        return Incident(
+            id=incident_id(self._config.name, self._source, event.key, offset, int(episode["index"]), started),
             revision=1,
             event="opened",
             detector=self._config.name,
-            key=key,
-            severity="critical" if episode["level"] == CRITICAL else "warning",
+            key=event.key,
+            severity="info" if familiar else "critical" if episode["level"] == CRITICAL else "warning",
             source=self._source,
-            offset=first,
-            last_offset=offset,
+            offset=offset,
+            last_offset=batch.offsets.item(event.row),
             started=started,
-            causes=[cause for cause in causes if isfinite(cause.observed + cause.low + cause.high)],
+            causes=dossier.causes(result, event.row, self._foreign(event)),
             muted=bool(episode["muted"]),
-            signature=self._sketches[key].signature(),
+            familiar=familiar,
+            signature=self._dossiers[event.key][event.lane].sketch.signature(),
             **_progress(episode),
         )
-        incident = self._library.annotate(incident)
-        if before is None:
-            return incident
-        return incident.revised(id=before.id, revision=before.revision + 1, muted=incident.muted and before.muted)
 
-    def _resolve(self, key: str, episode: Any, reason: Resolution, offset: int) -> Incident:
-        signature = self._sketches[key].signature()
-        last = self._open.pop(key).revised(
-            resolution=reason, last_offset=offset, signature=signature, **_progress(episode)
+    def _resolve(self, key: str, lane: int, episode: Any, reason: Resolution, offset: int) -> Incident:
+        own = self._dossiers[key].pop(lane)
+        if own.incident is None:
+            raise ValueError(f"the episode of key {key!r} has a level but no incident")
+        own.trace.alarms = int(episode["alarms"])
+        own.trace.last += int(episode["records"])
+        if reason == "recovered":
+            routine.remember(own.trace, self._memories.setdefault(key, []))
+        last = own.incident.revised(
+            resolution=reason,
+            severity="info" if reason == "adopted" else own.incident.severity,
+            last_offset=offset,
+            signature=own.sketch.signature(),
+            **_progress(episode),
         )
         return last.changed(similar=self._library.annotate(last).similar)
 
+    def _newest(self, key: str) -> Incident | None:
+        return next((own.incident for own in reversed(self._dossiers.get(key, {}).values()) if own.incident), None)
 
-def _wait(span: int | float, records: int) -> tuple[float, int]:
-    return (0.0, span) if isinstance(span, int) else (span, records)
+    def _episodes(self, key: str) -> Any:
+        return self._slots.table["episodes"][self._slots.of[key]]
+
+    def _drop_finished(self, slots: Ints) -> None:
+        if self._timed:
+            return
+        records = self._slots.table[slots]
+        finished = ~records["episodes"]["alarms"].any(axis=1) & (records["excuse"] == 0)
+        for slot in slots[finished].tolist():
+            self._free(self._slots.keys[slot])
+
+    def _free(self, key: str) -> None:
+        self._slots.free(key)
+        self._dossiers.pop(key, None)
+
+
+class _Columns:
+    """Works out each row's open incident, from those at the start of a batch and the changes on the way."""
+
+    def __init__(self, rows: int, slots: int) -> None:
+        self._ids: list[str | None] = [None]
+        self._severities: list[str | None] = [None]
+        self._by_slot = np.zeros(slots, np.int64)
+        self._by_row = np.full(rows, -1)
+
+    def start(self, slot: int, incident: Incident | None) -> None:
+        self._by_slot[slot] = self._add(incident)
+
+    def change(self, row: int, incident: Incident | None) -> None:
+        self._by_row[row] = self._add(incident)
+
+    def added_to(self, result: Result, slots: Ints) -> Result:
+        if len(self._ids) == 1:
+            return result
+        episodes.fill_forward(slots, self._by_row, self._by_slot)
+        marks = np.maximum(self._by_row, 0)
+        return replace(result, incident=_objects(self._ids)[marks], severity=_objects(self._severities)[marks])
+
+    def _add(self, incident: Incident | None) -> int:
+        self._ids.append(incident.id if incident else None)
+        self._severities.append(incident.severity if incident else None)
+        return len(self._ids) - 1
+
+
+def _objects(values: list[str | None]) -> NDArray[np.object_]:
+    return np.array(values, object)
 
 
 def _verdict(incident: Incident) -> object:
-    """What labels can change that is worth a message."""
+    """What is worth a message when it changes."""
     return [match.label for match in incident.similar[:1]], incident.severity, incident.muted
 
 
+def _counts(episode: Any) -> dict[str, float | None]:
+    return {name: _known(episode[name].item()) for name in EPISODE.names or ()}
+
+
 def _progress(episode: Any) -> dict[str, Any]:
-    counts = {"records": int(episode["records"]), "alarms": int(episode["alarms"])}
-    return {**counts, "latest": _known(float(episode["latest"])), "peak": float(episode["peak"])}
+    return {
+        "records": int(episode["records"]),
+        "alarms": int(episode["alarms"]),
+        "latest": _known(float(episode["latest"])),
+        "peak": float(episode["peak"]),
+    }
 
 
 def _known(number: float) -> float | None:

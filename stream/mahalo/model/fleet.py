@@ -121,6 +121,7 @@ class Fleet(ModelStore):
             features=batch.features,
             explained=out.explained,
             evidence=Evidence(*out.evidence.swapaxes(0, 1)),
+            number=out.number,
             temporal=out.temporal,
             onset=out.onset if self.rules.finds_onsets else None,
         )

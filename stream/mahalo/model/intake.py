@@ -37,6 +37,7 @@ class Output(NamedTuple):
     distance: Floats
     score: Floats
     freedom: Floats
+    number: Floats
     alarm: Flags
     adopted: Flags
     temporal: Flags
@@ -47,7 +48,7 @@ class Output(NamedTuple):
 
     @classmethod
     def blank(cls, n: int, d: int) -> "Output":
-        numbers, flags = np.full((3, n), np.nan), np.zeros((4, n), bool)
+        numbers, flags = np.full((4, n), np.nan), np.zeros((4, n), bool)
         return cls._make([np.full(n, WARMING, np.uint8), *numbers, *flags, np.zeros(n), np.empty((n, len(Evidence._fields), d))])
 
 

@@ -90,12 +90,18 @@ class Result:
     features: tuple[str, ...]
     explained: Flags
     evidence: Evidence
+    number: Floats
+    """Each scored record's place among those of its key, counted from 1."""
     temporal: Flags | None = None
     """Whether the key was autocorrelated, so that its score draws on the records before and its alarms come in runs."""
     onset: Floats | None = None
     """Above 0 where a record is reason enough for an incident. It is then the number of records since the feature most
     to blame last had a part in one, which tells a new fault from one that goes on. None if any alarm is reason enough.
     """
+    incident: NDArray[np.object_] | None = None
+    """The id of the key's newest open incident after each record, or None. None as a whole if no record has one."""
+    severity: NDArray[np.object_] | None = None
+    """That incident's severity."""
 
     def __len__(self) -> int:
         return len(self.status_code)

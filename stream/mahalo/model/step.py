@@ -72,6 +72,7 @@ def report(
     out.status[row] = OK
     out.distance[row] = math.sqrt(fit.square)
     out.freedom[row] = fit.freedom
+    out.number[row] = head.records
     out.score[row] = score
     out.alarm[row] = alarm
     out.temporal[row] = rules.finds_onsets and head.persistence > TEMPORAL_FROM

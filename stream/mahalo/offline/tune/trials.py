@@ -98,7 +98,7 @@ class Trials:
         if sample is None:
             return {}
         rows = (sample.records["when"].to_numpy() >= self.cut) == later
-        observed, _, _, implied, spread, _ = (part[rows] for part in sample.evidence)
+        observed, _, _, implied, spread = (part[rows] for part in sample.evidence[:5])
         with np.errstate(all="ignore"):
             # Student's t with 4 degrees of freedom, so that faults in the history count for little.
             losses = np.log(spread) + 2.5 * np.log1p(((observed - implied) / spread) ** 2 / 4)
