@@ -56,8 +56,8 @@ class IncidentSettings(Section):
     """How long the alarms must go on before an incident opens: a number of records, or a duration such as "2m"."""
     recover_after: Annotated[Span, at_least(1)] = RECOVERY_RECORDS
     """How long a key must go without an alarm for its incident to resolve: a number of records, or a duration."""
-    critical_after: Annotated[int, Field(ge=1)] = 20
-    """An incident turns critical once it has gathered this many times the evidence that opens one."""
+    critical_after: Annotated[int, Field(ge=1)] = 5
+    """An incident turns critical at this many severe alarms: those that score twice the threshold."""
     silent_after: Literal["auto", "off"] | Annotated[Duration, Field(gt=0)] = "auto"
     """When a key that sends nothing is reported. `auto` watches keys with a steady cadence, and pages nobody; a
     duration watches all keys, and pages."""

@@ -19,8 +19,10 @@ SPAN = 6.0
 """An alarm adds (score - ALLOWANCE) / SPAN to the evidence, which opens an incident at 1."""
 MOST = 0.45
 """But no more than this, so that two outliers of a heavy tail never open one."""
-EXTREME = 7.0
+EXTREME = 9.0
 """Unless its score is this high, when it is enough alone."""
+SEVERE = 6.0
+"""Alarms with this score, one in a million, count towards `incident.critical_after`."""
 DRAIN = 0.02
 """What each record without an alarm takes away."""
 BARE = (STRANGE - ALLOWANCE) / SPAN
@@ -38,12 +40,12 @@ EPISODE = np.dtype(
         ("offset", np.int64),
         ("index", np.int64),  # Its first alarm's place among the key's records of that offset.
         ("alarms", np.int64),
+        ("severe", np.int64),
         ("records", np.int64),  # From the first alarm to the latest.
         ("quiet", np.int64),  # Records since the latest alarm.
         ("onset_at", np.int64),  # The value of `records` at the latest onset; 0 before the first.
         ("lead", np.float64),  # The id of the feature most to blame for the first onset.
         ("evidence", np.float64),
-        ("total", np.float64),  # The evidence, had it no bound and no drain.
         ("peak", np.float64),
         ("started", np.float64),
         ("latest", np.float64),
@@ -79,7 +81,8 @@ class Rows(NamedTuple):
 class Alarms(NamedTuple):
     """An entry for each row that alarms."""
 
-    weight: Floats
+    score: Floats
+    """On the scale of the default threshold."""
     dismissed: Flags
     plain: Flags
     """These two are `rules.judge`'s."""
@@ -93,11 +96,10 @@ class Alarms(NamedTuple):
     ids: Floats
 
 
-def weights(result: Result, rows: Ints, *, distances: bool) -> Floats:
-    """The evidence that each of these alarms adds."""
-    # Scores are taken on the scale of the default threshold. A log probability grows with the square of a distance.
-    score = STRANGE * np.minimum(result.score[rows] / result.threshold, EXTREME) ** (2 if distances else 1)
-    return np.where(score >= EXTREME, 1, np.minimum((score - ALLOWANCE) / SPAN, MOST))
+def rescaled(result: Result, rows: Ints, *, distances: bool) -> Floats:
+    """The scores of these alarms, as if the threshold were the default one."""
+    ratio = np.minimum(result.score[rows] / result.threshold, EXTREME)
+    return STRANGE * (ratio * ratio if distances else ratio)  # A log probability grows with the square of a distance.
 
 
 @entry
@@ -136,6 +138,7 @@ def accumulate(table: Table, rows: Rows, alarms: Alarms, limits: Limits, sampled
                     _begin(key, episode, rows.times[row], now, rows.offsets[row], index[slot])
                 noted = rows.score[row] > episode.peak or _is_sampled(episode.alarms + 1, sampled)
                 _count_alarm(episode, weight, rows.score[row], rows.times[row], now)
+                episode.severe += alarms.score[alarm] >= SEVERE and weight > BARE
                 if lane == owner and alarms.onset[alarm]:
                     _count_onset(episode, alarms.lead[alarm], alarms.temporal[alarm])
                 change = _raise_level(episode, now, rows.muted[row], limits)
@@ -170,7 +173,10 @@ def _counted(key: Any, alarms: Alarms, alarm: int) -> float:
         return 0.0
     excused = alarms.dismissed[alarm] or key.excuse > 0
     key.excuse = max(key.excuse + (1 if alarms.dismissed[alarm] else -1), 0)
-    return float(BARE * alarms.plain[alarm] if excused else alarms.weight[alarm])
+    if excused:
+        return float(BARE * alarms.plain[alarm])
+    score = alarms.score[alarm]
+    return 1.0 if score >= EXTREME else float(min((score - ALLOWANCE) / SPAN, MOST))
 
 
 @inline
@@ -232,7 +238,7 @@ def _begin(key: Any, episode: Any, time: float, now: float, offset: int, index: 
     episode.onset_at = 0
     episode.lead = 0
     episode.evidence = 0
-    episode.total = 0
+    episode.severe = 0
     episode.peak = 0
 
 
@@ -244,7 +250,6 @@ def _count_alarm(episode: Any, weight: float, score: float, time: float, now: fl
     episode.latest = time
     episode.last_at = now
     episode.peak = max(episode.peak, score)
-    episode.total += weight
     episode.evidence = min(episode.evidence + weight, 1)
 
 
@@ -264,7 +269,7 @@ def _raise_level(episode: Any, now: float, muted: bool, limits: Limits) -> int:
     episode.muted = muted and (episode.muted or not episode.level)
     proven = episode.onset_at and episode.evidence == 1
     if episode.level or (proven and waits.is_over(limits.opening, now - episode.first_at, episode.records)):
-        episode.level = CRITICAL if episode.total >= limits.critical_after else WARNING
+        episode.level = CRITICAL if episode.severe >= limits.critical_after else WARNING
     return CHANGED if (episode.level, episode.muted) != before else UNCHANGED
 
 

@@ -9,6 +9,7 @@ import msgspec
 from pydantic import BaseModel, ConfigDict
 
 from mahalo.model.rules import DAY
+from mahalo.model.spikes import ON_TIME_SECONDS
 
 LEEWAY = 1.5
 """An episode is like an earlier one while it is no more than this many times as large."""
@@ -18,10 +19,9 @@ SPARE_ALARMS = 5
 CHIEF_TERMS = 3
 CHIEF_SHARE = 0.25
 """An episode is judged by its CHIEF_TERMS worst features, as far as they have this share of the worst one's blame."""
-TOLERANCE_SECONDS = 1200.0
 TOLERANCE_SHARE = 0.05
-"""On schedule is within TOLERANCE_SECONDS and this share of the period, or within a record."""
-ECHO_RECORDS = 60
+"""On schedule is within ON_TIME_SECONDS and this share of the period, or within a record."""
+ECHO_RECORDS = 100
 """A brief repeat so soon after an episode is an aftershock of it, of which people already know."""
 REMEMBERED = 32
 REMEMBERED_ALIKE = 8
@@ -117,19 +117,19 @@ def _cadence(trace: Trace, past: Trace) -> float:
 
 
 def _calendar_period(trace: Trace, earlier: list[Trace], zone: str) -> float | None:
-    """The period, if it came at this clock time on two earlier days, and today keeps their rhythm."""
+    """The period, if it came at this clock time on two earlier days, and today keeps their daily or weekly rhythm."""
     days = set()
     for past in earlier:
         if trace.time is None or past.time is None:
             continue
         ago = _clock_time(trace.time, zone) - _clock_time(past.time, zone)
         whole_days = round(ago / DAY)
-        tolerance = max(TOLERANCE_SECONDS, _cadence(trace, past))
+        tolerance = max(ON_TIME_SECONDS, _cadence(trace, past))
         # Where records are hours apart, any time would pass for the same time of day.
         if whole_days > 0 and abs(ago - whole_days * DAY) <= tolerance <= TOLERANCE_SHARE * DAY:
             days.add(whole_days)
     rhythm = math.gcd(*(day - min(days) for day in days))
-    return rhythm * DAY if rhythm and min(days) % rhythm == 0 else None
+    return rhythm * DAY if rhythm in (1, 7) and min(days) % rhythm == 0 else None
 
 
 def _steady_period(trace: Trace, earlier: list[Trace]) -> float | None:
@@ -139,7 +139,7 @@ def _steady_period(trace: Trace, earlier: list[Trace]) -> float | None:
         period = _ago(trace, past)
         tolerance = TOLERANCE_SHARE * period
         if trace.time is not None:
-            tolerance = min(tolerance, TOLERANCE_SECONDS)
+            tolerance = min(tolerance, ON_TIME_SECONDS)
         tolerance = max(tolerance, _cadence(trace, past))
         if period > 0 and all(any(abs(ago - turns * period) <= tolerance for ago in agos) for turns in (2, 3)):
             return period

@@ -188,7 +188,7 @@ class Tracker:
             columns = result.ranking(rows[onset > 0], 1)[:, 0]
             lead[onset > 0] = features.ids[np.argsort(features.columns)[columns]]
         return Alarms(
-            weight=episodes.weights(result, rows, distances=not isinstance(self._config.alarm.threshold, str)),
+            score=episodes.rescaled(result, rows, distances=not isinstance(self._config.alarm.threshold, str)),
             dismissed=dismissed,
             plain=plain,
             onset=onset,

@@ -74,7 +74,7 @@ class Block(NamedTuple):
         head = self.head
         head["broken"] = 1
         head["time"] = np.nan
-        for name in ("pressure", "alarms", "provisional", "progress", "accepting", "adopted", "settling"):
+        for name in ("pressure", "alarms", "provisional", "progress", "accepting", "adopted", "settling", "rare_fault"):
             head[name] = 0
         self._view("owners")[:] = NOBODY
 

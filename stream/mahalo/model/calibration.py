@@ -28,7 +28,8 @@ FAULT_DECADES = 2.5
 """A record this much rarer than an alarm is a fault, and no part of the key's tail."""
 MAX_EXCEEDANCES = 10
 """One excursion adds at most this many records above the knot."""
-YOUNG_FADE = 1.0
+LEAST_SLOPE = 0.3
+"""Constant records have no tail at all, and must not alarm at their first small move."""
 
 
 @inline
@@ -55,7 +56,7 @@ def note_strangeness(model: Model, rules: Rules, strangeness: float, score: floa
     if score > STRANGE + FAULT_DECADES and not rules.quantile:
         if score > FAULT_DECADES - math.log10(rules.false_alarm_rate):
             return
-    histogram.count(model.histograms[EVIDENCE], strangeness)
+    histogram.count(model.histograms[EVIDENCE], strangeness, 1.0)
 
 
 @kernel
@@ -81,7 +82,7 @@ def calibrate(model: Model, rules: Rules) -> None:
     rise = head.tail_knot - histogram.upper_quantile(history, total * lower_share)
     slope = FLATTENING * rise / math.log10(lower_share / share)
     slope = min(slope, scale * STEEPEST_TEMPORAL / max(head.persistence, 1e-9))
-    head.tail_slope = max(slope, 0.1 / scale)  # Constant records have no tail at all.
+    head.tail_slope = max(slope, LEAST_SLOPE / scale)
 
 
 @kernel
@@ -92,4 +93,4 @@ def history_kept(model: Model, rules: Rules) -> float:
     memory = max(rules.memory, 1 / rules.false_alarm_rate / MAX_SHARE)
     kept = math.exp((head.tail_age - head.age) / memory)
     # A young model changes fast, so what it said when it was half as old counts half.
-    return float(kept * (head.tail_age / head.age) ** YOUNG_FADE) if head.tail_age else 1.0
+    return float(kept * head.tail_age / head.age) if head.tail_age else 1.0

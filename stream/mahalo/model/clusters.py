@@ -10,7 +10,7 @@ from mahalo.model.jit import INCREASING, fortran, kernel
 MIN_ROWS, MIN_SHARE = 10, 0.15
 EDGE = 12
 """The distinct values on each side of a gap that make up its edge."""
-GAP = 2.0
+GAP = 3.0
 """Two groups are apart if the gap between them is this many times the width of their facing edges."""
 OUTLYING = 8.0
 """In standard deviations, judged by the spread between the outer deciles."""
@@ -42,7 +42,7 @@ def widest_gap(values: Floats, least: int) -> tuple[float, float]:
     for low in range(n - 1):
         for high in range(low + 1, min(low + 4, n)):  # A stray record or two may lie in the gap.
             left, right = min(low, EDGE), min(n - 1 - high, EDGE)
-            if left + right >= EDGE and below[low + 1] >= least and len(values) - below[high] >= least:
+            if min(left, right) >= EDGE // 2 and below[low + 1] >= least and len(values) - below[high] >= least:
                 edges = distinct[low] - distinct[low - left] + distinct[high + right] - distinct[high]
                 clarity = (distinct[high] - distinct[low]) / edges * ((left + right) / EDGE) ** 2 / (1 + high - low)
                 if clarity > best:

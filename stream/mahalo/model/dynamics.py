@@ -30,15 +30,12 @@ MIN_RECORDS = 30
 """A feature, or the way that it moves, is judged once this many records have shown it."""
 SLOW_CLIP_SIGMAS = 2.0
 """The slow filters are learned within this much, so that wear does not become their usual spread."""
-DOUBT_RECORDS = 10.0
-"""A spread from n independent values is widened as if DOUBT_RECORDS of them had been at their worst."""
-GRAIN_KEPT = 0.8
-"""With each move, a feature that had been constant keeps this much of the scale that it was lent."""
-NOISE_SHARE = 0.05
+ENOUGH_VALUES = 10.0
+"""A variance that rests on only this many independent values is doubled, for the doubt in it."""
 ROOT_VARIANCE = 0.12
 """The variance of the root of the size of a standard normal variable."""
 SLOW_VARIANCE = views.SLOW_RATE / (2 - views.SLOW_RATE)
-FAST_SHARE = 2 * (1 - views.FAST_RATE) ** 2 / (2 - views.FAST_RATE)
+FAST_SHARE = 2 * (1 - views.LEVEL_RATE) ** 2 / (2 - views.LEVEL_RATE)
 """The share of independent records' variance that their level leaves unexplained."""
 
 
@@ -55,14 +52,13 @@ def learn_dynamics(model: Model, k: int, work: Work, share: float) -> None:
         sums[STEPS, j] += known[j]
     for j in range(d):
         sums[MOVES, j] += 1.0 if work.roots[j] > 0 else 0.0
-        profile[GRAIN, j] *= GRAIN_KEPT if work.roots[j] > 0 else 1.0
     for j in range(d):
         sums[STEP_SQUARES, j] += min(work.roots[j] * work.roots[j], profile[STEP_LIMIT, j]) ** 2
     for j in range(d):
         sums[FAST_SQUARES, j] += known[j] * (share * (work.residuals[k, j] - filters[LEVEL, j])) ** 2
     for j in range(d):
-        most = min(profile[USUAL_VOLATILITY, j] + views.VOLATILITY_REACH * profile[VOLATILITY_SPREAD, j], profile[STEP_LIMIT, j])
-        volatility = known[j] * min(filters[VOLATILITY, j], most)
+        reach = profile[USUAL_VOLATILITY, j] + views.REACH_SIGMAS * profile[VOLATILITY_SPREAD, j]
+        volatility = known[j] * min(filters[VOLATILITY, j], reach, profile[STEP_LIMIT, j])
         sums[VOLATILITIES, j] += volatility
         sums[VOLATILITY_SQUARES, j] += volatility * volatility
     for j in range(d):
@@ -94,14 +90,12 @@ def step_variance(sums: Floats, j: int, variance: float) -> float:
 @inline
 def stillness(sums: Floats, j: int) -> float:
     """The share of its steps in which the feature did not move."""
-    return float(1 - sums[MOVES, j] / sums[STEPS, j]) if sums[STEPS, j] >= MIN_RECORDS else 0.0
+    return float(1 - sums[MOVES, j] / max(sums[STEPS, j], 1.0))
 
 
 @inline
 def dependence(sums: Floats, j: int, variance: float) -> float:
-    """The squared lag-one autocorrelation, less what chance gives."""
-    if sums[STEPS, j] < MIN_RECORDS:
-        return 0.0
+    """The squared lag-one autocorrelation, less what chance gives. The steps must be known."""
     correlation = max(1 - step_variance(sums, j, variance) / (2 * variance), 0.0)
     return float(correlation * correlation - 2 / sums[STEPS, j])
 
@@ -112,12 +106,12 @@ def correlation_time(sums: Floats, j: int, variance: float) -> float:
     if sums[STEPS, j] < MIN_RECORDS or variance == 0:
         return 0.0
     unexplained = max(sums[FAST_SQUARES, j] / sums[STEPS, j] / variance, 1e-9)
-    return float(max(FAST_SHARE / unexplained - 1, 0.0) * 2 / views.FAST_RATE)
+    return float(max(FAST_SHARE / unexplained - 1, 0.0) * 2 / views.LEVEL_RATE)
 
 
 @inline
 def refresh_steps(model: Model, k: int, j: int, variance: float, noise: float, watched: bool) -> None:
-    """Set what the views of feature j's steps read. `noise` is the variance that is added to its own."""
+    """Set what the views of feature j's steps read. `noise` is added to their variance."""
     sums = model.sums[k]
     profile = model.profiles[k]
     deviation = math.sqrt(step_variance(sums, j, variance) + noise)
@@ -131,12 +125,12 @@ def refresh_steps(model: Model, k: int, j: int, variance: float, noise: float, w
         own = max(sums[VOLATILITY_SQUARES, j] / steps - usual * usual, 0.0)
         profile[STEP_WEIGHT, j] = 1 / math.sqrt(deviation)
         profile[USUAL_VOLATILITY, j] = usual
-        profile[VOLATILITY_SPREAD, j] = math.sqrt(own + NOISE_SHARE * noise + deviation**2 / steps)
+        profile[VOLATILITY_SPREAD, j] = math.sqrt(own + views.LEVEL_VARIANCE * noise + deviation**2 / steps)
 
 
 @inline
-def refresh_slow(model: Model, k: int, j: int, variance: float, wander: float) -> None:
-    """Set what the lasting view of feature j reads. `variance` is 0 if it is not watched."""
+def refresh_slow(model: Model, k: int, j: int, variance: float, wander: float, noise: float) -> None:
+    """Set what the lasting view of feature j reads. `variance` is 0 if it is not watched, and `noise` is added."""
     sums = model.sums[k]
     profile = model.profiles[k]
     turns = sums[TURNS, j]
@@ -146,12 +140,14 @@ def refresh_slow(model: Model, k: int, j: int, variance: float, wander: float) -
     if variance == 0 or turns < MIN_RECORDS or profile[STEP_LIMIT, j] == 0:
         return
     # Each spread is the filter's own, widened for doubt, plus the least that independent records would give it.
-    doubt = 1 + DOUBT_RECORDS / (views.SLOW_RATE * turns)
+    doubt = 1 + ENOUGH_VALUES / (views.SLOW_RATE * turns)
     shift = sums[SHIFT_SQUARES, j] / turns + SLOW_VARIANCE * variance
     step_deviation = profile[STEP_LIMIT, j] / views.REACH_SIGMAS
     activity = sums[ACTIVITY_SQUARES, j] / turns + SLOW_VARIANCE * ROOT_VARIANCE * step_deviation
-    profile[SHIFT_SPREAD, j] = math.sqrt(shift * (doubt + wander))
-    profile[ACTIVITY_SPREAD, j] = math.sqrt(activity * doubt)
+    profile[SHIFT_SPREAD, j] = math.sqrt(shift * (doubt + wander) + noise)
+    # A feature that often stands still moves in bursts, so its activity may be anywhere in its range.
+    bursts = stillness(sums, j) * profile[ACTIVITY_LIMIT, j] / 2
+    profile[ACTIVITY_SPREAD, j] = math.sqrt(activity * doubt + bursts * bursts)
     profile[USUAL_ACTIVITY, j] = sums[ACTIVITIES, j] / turns
     if not was_judged:
         model.filters[k, ACTIVITY, j] = profile[USUAL_ACTIVITY, j]

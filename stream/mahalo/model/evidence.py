@@ -12,13 +12,16 @@ from mahalo.model.views import LEVEL_VIEW, MARGINAL, RECORD, STEPS, UNREST, VOLA
 
 TEMPORAL_FROM = 0.5
 """The persistence from which a key counts as autocorrelated."""
-MARGINAL_WEIGHT = 2.0
-LEVEL_WEIGHT = 1.0
+INDEPENDENT_WEIGHT = 3.0
+"""A key without memory has only the record to go by, which then counts this much more."""
+LEVEL_WEIGHT = 0.5
 VOLATILITY_WEIGHT = 1.5
+"""In strangeness, where the record counts 1. Harmless drift moves the level, and seldom the volatility."""
 ABRUPT_RECORD_WEIGHT = 0.3
-"""On a key with memory, one far record is mostly a routine spike in one feature."""
-ABRUPT_INDEPENDENT_WEIGHT = 3.0
-GAUSSIAN_SURPRISE = 14.0
+"""In abrupt evidence, where the other views count 1. One far record is mostly a routine spike in one feature."""
+YOUTH_RECORDS = 500.0
+"""Levels are slow to show their range, so a key of this age needs twice the squared distance."""
+GAUSSIAN_SURPRISE = 18.0
 """Gaussian noise goes beyond `gaussian_limit` with a chance of at most exp(-this)."""
 
 
@@ -58,14 +61,15 @@ def assess(model: Model, rules: Rules, fit: Fit, work: Work, i: int) -> Assessme
 
     # The records before say something about this one only as far as the key has a memory.
     persistence = model.head.persistence
-    marginal_weight = (1 - persistence) * MARGINAL_WEIGHT
+    independent = (1 - persistence) * INDEPENDENT_WEIGHT
     temporal = LEVEL_WEIGHT * view[LEVEL_VIEW] + VOLATILITY_WEIGHT * view[VOLATILITY_VIEW]
-    total = view[RECORD] + marginal_weight * view[MARGINAL] + persistence * temporal
-    mean = total / (1 + marginal_weight + persistence * (LEVEL_WEIGHT + VOLATILITY_WEIGHT))
+    total = view[RECORD] + independent * view[MARGINAL] + persistence * temporal
+    mean = total / (1 + independent + persistence * (LEVEL_WEIGHT + VOLATILITY_WEIGHT))
 
-    record_weight = ABRUPT_RECORD_WEIGHT + (1 - persistence) * ABRUPT_INDEPENDENT_WEIGHT
+    record_weight = ABRUPT_RECORD_WEIGHT + independent
     abrupt = (record_weight * view[RECORD] + view[LEVEL_VIEW] + view[STEPS] + view[UNREST]) / (record_weight + 3)
 
+    level_square /= 1 + YOUTH_RECORDS / model.head.age
     farthest = max(fit.square, level_square) / max(model.modes[k].inflation, 1.0)
     beyond_noise = farthest * rules.sensitivity > gaussian_limit(model.modes[k].watched)
     return Assessment(scale * math.log(mean), abrupt, lasting, beyond_noise)

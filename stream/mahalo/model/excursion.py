@@ -7,18 +7,15 @@ key comes back, the copy is dropped and the outage has taught it nothing. If it 
 
 import math
 
-import numpy as np
-
 from mahalo.arrays import Floats
 from mahalo.model import dynamics, modes, views
 from mahalo.model.calibration import STRANGE
 from mahalo.model.jit import inline, kernel
-from mahalo.model.learning import catch_up_levels, clip_limit
-from mahalo.model.missing import dot, transform
+from mahalo.model.learning import LEVEL_STRIDE, catch_up_levels
 from mahalo.model.moments import catch_up
 from mahalo.model.refresh import heaviest_weight, refresh
-from mahalo.model.rules import DAY, Rules
-from mahalo.model.state import CENTRE, MEAN, MEAN_ERROR, WEIGHT, Model, slots
+from mahalo.model.rules import Rules
+from mahalo.model.state import MEAN, MEAN_ERROR, WEIGHT, Model, slots
 
 (RECENT,) = slots("features", "recent")
 SLACK = 1.0
@@ -26,16 +23,17 @@ SLACK = 1.0
 MAX_PRESSURE = 6.0
 """It ends about ten ordinary records after the last strange one."""
 HOLD_PRESSURE = 2.0
+"""Above this, the latest records may be the start of a fault, and scoring does not take them in yet."""
 LONG_ALARMS = 16
 """The alarms that make an excursion a long one."""
 BORROWED_RECORDS = 500.0
 """A provisional mode counts the old covariance as this many records, so that the new ones soon prevail."""
 SETTLING_RECORDS = 64
 """An accepted change has this many records to be learned from before it can open an incident again."""
+ADOPT_SECONDS = 43200.0
+"""By default a change is adopted after twelve hours: longer than most outages, and within the day."""
 ADOPT_RECORDS = 1500.0
-"""By default a change is adopted after a day, or after this many records if they have no time or the key is young."""
-MIN_ADOPT_RECORDS = 20.0
-"""No gap in time makes a record count for more than one in this many."""
+"""Or after this many records, if they have no time. A fast key needs no more than these, or than it had before."""
 LEAK = 0.15
 """Ordinary records count back at this rate, so that rare outages never add up to adoption, and frequent modes do."""
 
@@ -50,8 +48,8 @@ def elapse(model: Model, rules: Rules, time: float) -> float:
         return 1 / rules.adopt_records
     if math.isnan(seconds):
         return 1 / ADOPT_RECORDS
-    # A late record counts back, so that records out of order make time pass no faster.
-    share = views.bounded(seconds / (rules.adopt_seconds or DAY), 1 / MIN_ADOPT_RECORDS)
+    # A gap counts for little. A late record counts back, so that records out of order make time pass no faster.
+    share = views.bounded(seconds / (rules.adopt_seconds or ADOPT_SECONDS), 1 / LONG_ALARMS)
     if rules.adopt_seconds or share < 0:
         return share
     return float(max(share, 1 / max(ADOPT_RECORDS, head.age)))
@@ -63,22 +61,26 @@ def is_long(model: Model) -> bool:
 
 
 @inline
-def follow(model: Model, record: Floats, score: float, fresh_score: float) -> None:
+def follow(model: Model, record: Floats, strangeness: float, score: float, fresh_score: float) -> None:
     """Add a score against the baseline to a bounded CUSUM. `fresh_score` is against the provisional mode, if any."""
     head = model.head
+    # The filters go on alarming for a while after a spike. That echo fades fast, and makes no excursion long.
+    echo = strangeness < head.strangeness - views.LEVEL_RATE * math.sqrt(head.width / 2)
+    head.strangeness = strangeness
     head.pressure = min(max(head.pressure + score - SLACK, 0.0), MAX_PRESSURE)
     if head.pressure == 0 or head.settling:
         head.alarms = 0
         head.fresh_alarms = 0
         head.provisional = 0
         head.announced = 0
+        head.rare_fault = 0
     else:
-        head.alarms += score > STRANGE
+        head.alarms += score > STRANGE and not echo
         head.fresh_alarms = max(head.fresh_alarms + (1 if fresh_score > STRANGE else -1), 0)
-    if score <= STRANGE and not head.settling:
+    if (score <= STRANGE or echo) and not head.settling:
         return
     recent = model.features[RECENT]
-    rate = views.FAST_RATE if head.settling else max(1 / max(head.alarms, 1.0), views.FAST_RATE)
+    rate = views.LEVEL_RATE if head.settling else max(1 / max(head.alarms, 1.0), views.LEVEL_RATE)
     for j in range(len(record)):
         if rate == 1 or math.isnan(recent[j]):
             recent[j] = record[j]
@@ -128,28 +130,14 @@ def restart_motion(model: Model, k: int, kept: float) -> None:
     """Lighten what mode k knows of how features move, and forget it for those that now move otherwise."""
     profile = model.profiles[k]
     filters = model.filters[k]
-    lighten(model.level_moments[k, 0], BORROWED_RECORDS * views.FAST_RATE * 2.5)
+    lighten(model.level_moments[k, 0], BORROWED_RECORDS / LEVEL_STRIDE)
     model.modes[k].usual_weight *= kept
     for j in range(profile.shape[1]):
         change = abs(filters[views.ACTIVITY, j] - profile[views.USUAL_ACTIVITY, j])
         if change > views.BOUND_SIGMAS * profile[views.ACTIVITY_SPREAD, j]:
             dynamics.forget(model, k, j)
         dynamics.fade(model.sums[k], j, kept)
-        filters[views.LEVEL, j] = 0.0
-        filters[views.SHIFT, j] = 0.0
-        filters[views.VOLATILITY, j] = profile[views.USUAL_VOLATILITY, j]
-
-
-@kernel
-def is_apart(model: Model, k: int, other: int) -> bool:
-    """Whether mode k's centre is so far from the other mode that their records can be told apart."""
-    d = model.features.shape[1]
-    gap = np.zeros(d)
-    white = np.zeros(d)
-    for j in range(d):
-        gap[j] = model.profiles[k, CENTRE, j] - model.profiles[other, CENTRE, j]
-    transform(gap, model.whitening[other], white)
-    return dot(white, white) > clip_limit(model.modes[other].watched)
+    views.reset_filters(model, k)
 
 
 @kernel
@@ -163,7 +151,8 @@ def adopt(model: Model) -> None:
     mode.adopted = not head.accepting
     mode.trusted = head.accepting
     mode.last_used = head.clock
-    if not is_apart(model, k, int(head.mode)):
+    views.reset_filters(model, int(head.mode))
+    if not modes.is_apart(model, k, int(head.mode)):
         mode.trusted = max(mode.trusted, left.trusted)
         mode.age += left.age
         modes.retire(model, int(head.mode))
@@ -172,6 +161,8 @@ def adopt(model: Model) -> None:
     head.provisional = 0
     head.pressure = 0
     head.alarms = 0
+    head.announced = 0
+    head.rare_fault = 0
     head.progress = 0
     modes.schedule_split(model, founded=True)
 
@@ -192,13 +183,14 @@ def review_excursion(model: Model, rules: Rules) -> bool:
         moved = int(head.provisional) - 1
     elif head.provisional and (head.fresh_alarms >= LONG_ALARMS or (accepted and head.fresh_alarms)):
         moved = int(head.provisional) - 1
+        head.progress = min(head.progress, 0.5)  # The key has not settled where it was.
     if moved >= 0:
         move(model, rules, moved)
         head.fresh_alarms = 0
     if accepted:
         learned = 0.0 if moved >= 0 else model.modes[int(head.provisional) - 1].age
         head.settling = max(SETTLING_RECORDS - learned, 0.0)
-    if accepted or (head.provisional and head.progress >= 1):
+    if accepted or (head.provisional and head.progress >= 1 and not head.fresh_alarms):
         adopt(model)
     head.accepting = 0
     return True

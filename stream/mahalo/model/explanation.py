@@ -19,8 +19,7 @@ FINDING_SIGMAS = 4.0
 RELATED_SHARE = 0.5
 """A feature has a relationship to break only if the others explain this share of its variance."""
 RECORD_BLAME = 0.2
-LEVEL_BLAME = 1.0
-SLOW_BLAME = 1.0
+"""What the record itself counts for in the blame, on a key with memory. There the filters say more."""
 
 
 @inline
@@ -63,9 +62,9 @@ def motion(model: Model, k: int, work: Work, j: int) -> tuple[int, float]:
     elif max(volatility, step) > FINDING_SIGMAS:
         finding = result.JUMPED
 
-    blame = model.head.persistence * (volatility * volatility + LEVEL_BLAME * level * level)
+    blame = model.head.persistence * (volatility * volatility + level * level)
     for sigmas in (level, shift, activity):
-        blame += SLOW_BLAME * max(sigmas * sigmas - RANGE_SIGMAS**2, 0.0)
+        blame += max(sigmas * sigmas - RANGE_SIGMAS**2, 0.0)
     return finding, blame
 
 

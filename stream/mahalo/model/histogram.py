@@ -12,9 +12,9 @@ BINS_PER_ROOT = 16
 
 
 @inline
-def count(histogram: Floats, value: float) -> None:
+def count(histogram: Floats, value: float, weight: float) -> None:
     position = BIN_OF_ZERO + BINS_PER_ROOT * math.copysign(math.sqrt(abs(value)), value)
-    histogram[int(min(position, BINS - 1)) if position > 0 else 0] += 1
+    histogram[int(min(position, BINS - 1)) if position > 0 else 0] += weight
 
 
 @kernel

@@ -9,10 +9,10 @@ from mahalo.model.jit import inline, kernel
 from mahalo.model.moments import absorb, catch_up
 from mahalo.model.rules import Rules
 from mahalo.model.state import CENTRE, PRECISION, SCATTER, Model
-from mahalo.model.views import LEVEL, LEVEL_VIEW, learn_usual
+from mahalo.model.views import LEVEL, LEVEL_VIEW, PLAIN_SIGMAS, learn_usual
 
-CLIP_FACTOR = 3.0
-CLIP_SQUARE = 40.0
+CLIP_FACTOR = 2.0
+"""A record is learned at no more than this many times its usual squared distance, plus one plain departure."""
 LEVEL_STRIDE = 4
 """One level in this many is learned. Those in between say nearly the same."""
 
@@ -20,7 +20,7 @@ LEVEL_STRIDE = 4
 @inline
 def clip_limit(freedom: float) -> float:
     """The largest squared distance at which anything is learned."""
-    return CLIP_FACTOR * freedom + CLIP_SQUARE
+    return CLIP_FACTOR * freedom + PLAIN_SIGMAS**2
 
 
 @inline
@@ -65,7 +65,8 @@ def learn_record(model: Model, rules: Rules, k: int, work: Work, i: int, share: 
     for j in range(len(row)):
         if profile[PRECISION, j] == 0:
             # A new feature has no spread yet to bound it by.
-            if not rules.classic and not is_plausible(model, j, record[j] + (work.offsets[i, j] if rules.period else 0)):
+            value = record[j] + (work.offsets[i, j] if rules.period else 0.0)
+            if not (rules.classic or is_plausible(model, j, value)):
                 row[j] = math.nan
         elif record[j] == record[j]:
             row[j] = profile[CENTRE, j] + share * work.residuals[k, j]

@@ -8,15 +8,19 @@ from mahalo.arrays import Floats, Ints
 from mahalo.model.clusters import blank_outliers, cluster
 from mahalo.model.jit import inline, kernel
 from mahalo.model.learning import next_row
+from mahalo.model.missing import dot, transform
 from mahalo.model.moments import catch_up, clear
 from mahalo.model.rules import Rules
-from mahalo.model.state import MAX_MODES, NOBODY, SAMPLE_ROWS, Model
+from mahalo.model.state import CENTRE, MAX_MODES, NOBODY, SAMPLE_ROWS, Model
+from mahalo.model.views import PLAIN_SIGMAS
 
 GOLDEN = (math.sqrt(5) - 1) / 2
 SAMPLED_SHARE = 1 / 8
 """Of a mature key's records. All of a young key's are sampled."""
 RECURRENCES = 3
 """A mode is trusted once the key has come to it this often. A mature key is split only at a gap so often crossed."""
+EXPIRY = 2.0
+"""In units of what adoption takes: a day by default, so that a mode which comes daily is kept."""
 MAX_SPLIT_INTERVAL = 8192
 """In records. It bounds the work, and how late a new gap is found."""
 
@@ -54,7 +58,7 @@ def retire(model: Model, k: int) -> None:
 
 @inline
 def expire(model: Model) -> None:
-    """Drop the modes that the key has left for as long as adoption takes, unless they are trusted or its main one."""
+    """Drop the modes that the key has long left, unless they are trusted or its main one."""
     head = model.head
     eldest = 0.0
     for mode in model.modes:
@@ -62,8 +66,32 @@ def expire(model: Model) -> None:
     for k in range(len(model.modes)):
         mode = model.modes[k]
         spared = mode.trusted or mode.provisional or mode.age == eldest or k == head.mode
-        if mode.alive and not spared and head.clock - mode.last_used > 1:
+        if mode.alive and not spared and head.clock - mode.last_used > EXPIRY:
             retire(model, k)
+
+
+@kernel
+def is_apart(model: Model, k: int, other: int) -> bool:
+    """Whether mode k's centre is so far from the other mode that their records can be told apart."""
+    d = model.features.shape[1]
+    gap = np.zeros(d)
+    white = np.zeros(d)
+    for j in range(d):
+        gap[j] = model.profiles[k, CENTRE, j] - model.profiles[other, CENTRE, j]
+    transform(gap, model.whitening[other], white)
+    return bool(dot(white, white) > model.modes[other].watched + PLAIN_SIGMAS**2)
+
+
+@kernel
+def drop_overlapping(model: Model) -> None:
+    """Drop each mode whose centre has come to lie within an older one. The gap between them was chance."""
+    for k in range(len(model.modes)):
+        for other in range(len(model.modes)):
+            mode = model.modes[k]
+            elder = model.modes[other]
+            established = mode.alive > mode.provisional and elder.alive > elder.provisional
+            if established and k != other and mode.age <= elder.age and not is_apart(model, k, other):
+                retire(model, k)
 
 
 @inline

@@ -15,20 +15,22 @@ from mahalo.model.jit import inline, kernel
 from mahalo.model.result import USUAL
 from mahalo.model.rules import Rules
 from mahalo.model.state import Model, slots
+from mahalo.model.views import PLAIN_SIGMAS
 
 ABRUPT, LASTING = slots("histograms", "abrupt lasting")
 (LAST_BLAMED,) = slots("features", "last_blamed")
 PEAK_SHARE = 0.1
 """A key's usual peak is the one that this share of its stretches exceed. A stretch runs from review to review."""
-RARE = 1.8
-"""Times the usual peak."""
+PEAK_SHARE = 0.1
+RARE = 2.0
+"""Evidence is rare from this many times the usual peak."""
 LARGE_ABRUPT = 7.0
-LARGE_NARROW = 20.0
+LARGE_NARROW = 25.0
 """Abrupt evidence is large from LARGE_ABRUPT + LARGE_NARROW / features: a mean over few features swings widely."""
-LARGE_LASTING = 36.0
-"""Six standard deviations, squared."""
-RARE_LASTING = 1.8
-SCORE_PER_LOG = 1.5
+ONSET_WEIGHT = 0.6
+"""A stretch with an onset counts this much, so that a nightly job on five-minute records stays rare."""
+COMMON_SHARE = 0.25
+"""Once this share of its recent stretches have had an onset, that is how the key is, and it learns them."""
 LOG_UNITS = 8.0
 """Peaks are counted as this many times their logarithm, which spreads them over a histogram's bins."""
 
@@ -42,14 +44,23 @@ def abrupt_strength(model: Model, rules: Rules, assessment: Assessment) -> float
 
 @inline
 def lasting_strength(model: Model, rules: Rules, assessment: Assessment) -> float:
-    bar = max(LARGE_LASTING, RARE_LASTING * model.head.usual_lasting_peak)
+    bar = max(PLAIN_SIGMAS**2, RARE * model.head.usual_lasting_peak)
     return float(rules.sensitivity * assessment.lasting / bar)
 
 
 @inline
 def score_of_strength(strength: float) -> float:
     """A strength on the scale of scores, so that an onset is just an alarm at the default rate."""
-    return STRANGE + SCORE_PER_LOG * math.log(strength) if strength > math.exp(-STRANGE / SCORE_PER_LOG) else 0.0
+    return STRANGE * (1 + math.log(strength)) if strength > 1 / math.e else 0.0
+
+
+@inline
+def note_strength(model: Model, rules: Rules, strength: float) -> None:
+    """Mark the excursion as a fault that is not to be learned. This goes by the default sensitivity."""
+    head = model.head
+    if strength > rules.sensitivity and not head.settling:
+        head.stretch_onset = 1
+        head.rare_fault = head.rare_fault or head.onset_rate < COMMON_SHARE
 
 
 @inline
@@ -69,9 +80,12 @@ def drop_peaks(model: Model) -> None:
 def count_peaks(model: Model) -> None:
     """End the stretch."""
     head = model.head
+    weight = ONSET_WEIGHT if head.stretch_onset else 1.0
+    head.onset_rate += PEAK_SHARE * (head.stretch_onset - head.onset_rate)
+    head.stretch_onset = 0
     if head.abrupt_peak > 0:
-        histogram.count(model.histograms[ABRUPT], LOG_UNITS * math.log(head.abrupt_peak))
-        histogram.count(model.histograms[LASTING], LOG_UNITS * math.log(max(head.lasting_peak, 1.0)))
+        histogram.count(model.histograms[ABRUPT], LOG_UNITS * math.log(head.abrupt_peak), weight)
+        histogram.count(model.histograms[LASTING], LOG_UNITS * math.log(max(head.lasting_peak, 1.0)), weight)
     drop_peaks(model)
 
 
@@ -86,6 +100,15 @@ def usual_peak(peaks: Floats) -> float:
 def refresh_peaks(model: Model) -> None:
     model.head.usual_abrupt_peak = usual_peak(model.histograms[ABRUPT])
     model.head.usual_lasting_peak = usual_peak(model.histograms[LASTING])
+
+
+@inline
+def names_fault(work: Work, evidence: Floats) -> bool:
+    """Whether a record's explanation finds anything wrong with any feature."""
+    found = False
+    for j in range(len(work.own)):
+        found |= work.own[j] >= 0 and evidence[FINDING, work.own[j]] > USUAL
+    return found
 
 
 @inline

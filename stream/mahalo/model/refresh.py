@@ -1,11 +1,12 @@
 """Rebuilding what scoring reads of a mode from what the mode has learned."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from mahalo.arrays import Floats
-from mahalo.model import dynamics, spikes, views
+from mahalo.model import dynamics, season, spikes, views
 from mahalo.model.dynamics import GRAIN, MIN_RECORDS
 from mahalo.model.jit import inline, kernel
 from mahalo.model.learning import LEVEL_STRIDE, catch_up_levels
@@ -18,10 +19,25 @@ from mahalo.model.whitening import constant_scale, whiten
 (LEVEL_SPREAD,) = slots("profiles", "level_spread")
 VANISHED_AFTER = 1000
 """Records without a feature, after which it is no longer watched."""
-WANDER_TIMES = 7.0
-"""A feature has a level only once the history is this many times as long as its correlation time."""
-LEVEL_NOISE = 0.1
 LEVEL_PRIOR = 20.0
+"""The level's variance starts as the record's, which counts as this many records."""
+DEGENERATE_SHARE = 0.25
+"""A variance under this share of what rounding or the season implies says nothing, and is replaced."""
+STICKY_FACTOR = 3.0
+"""A feature stays where it jumps to if a third of its variance is in its level."""
+
+
+class Allowance(NamedTuple):
+    """What is added to one feature's own variances."""
+
+    least: float
+    """The least variance of its records."""
+    lasting: float
+    """The part of that which lasts, so that its slow filters have it too."""
+    wander: float
+    """A multiple of its variance, while it has only wandered and has no level yet."""
+    doubt: float
+    """Another multiple, which shrinks its correlations while few records are behind them."""
 
 
 @inline
@@ -67,55 +83,78 @@ def refresh(model: Model, rules: Rules, k: int) -> None:
     mode.changed = 0
 
 
+@inline
+def allow(model: Model, k: int, j: int, own: float) -> Allowance:
+    """The allowances of a watched feature whose variance is `own`."""
+    head = model.head
+    sums = model.sums[k]
+    profile = model.profiles[k]
+    if own > 0 and model.features[spikes.SECOND_SPIKE, j] > 0:
+        profile[GRAIN, j] = 0.0  # It is no longer a constant, and needs no borrowed scale.
+    grain = profile[GRAIN, j] ** 2
+    stillness = dynamics.stillness(sums, j)
+    implied = max(spikes.rounding_spread(model, j) ** 2, season.overall_variance(model, j))
+    least = max(grain + spikes.spike_spread(model, j, stillness) ** 2, implied - own / DEGENERATE_SHARE)
+
+    in_level = variance(model.level_moments[k, 0], j) / own - views.LEVEL_VARIANCE if own > 0 else 0.0
+    stickiness = min(max(STICKY_FACTOR * in_level, 0.0), 1.0)
+
+    # The inverse of the number of independent values that the key's history amounts to.
+    novelty = min(dynamics.correlation_time(sums, j, own) / head.age, 1.0)
+    wander = (dynamics.ENOUGH_VALUES * novelty) ** 4
+    doubt = min(head.width * (1 / model.moments[k, 0, WEIGHT, j] + novelty / 2), 1.0) ** 2
+    return Allowance(least, grain + stickiness * stillness * least, wander, doubt)
+
+
 @kernel
 def refresh_motion(model: Model, rules: Rules, k: int, scale: Floats, loading: Floats) -> None:
     """Add each feature's allowances to `scale` and `loading`, and rebuild what the temporal views read."""
     catch_up_levels(model, rules, k)
-    head = model.head
     mode = model.modes[k]
-    moments = model.moments[k, 0]
     level_moments = model.level_moments[k, 0]
-    sums = model.sums[k]
-    profile = model.profiles[k]
     level_scale = np.zeros(len(scale))
     level_loading = np.zeros(len(scale))
-    kept = math.exp(-mode.changed / rules.memory)
-    history = min(head.age, rules.memory)
-    dependence = 0.0
-    varied = 0
     for j in range(len(scale)):
-        own = variance(moments, j)
+        own = variance(model.moments[k, 0], j)
+        allowance = Allowance(0.0, 0.0, 0.0, 0.0)
         noise = 0.0
-        wander = 0.0
-        profile[LEVEL_SPREAD, j] = math.inf
+        model.profiles[k, LEVEL_SPREAD, j] = math.inf
         if scale[j] == 0:
             dynamics.forget(model, k, j)
         else:
-            step_deviation = math.sqrt(dynamics.step_variance(sums, j, own))
-            noise = profile[GRAIN, j] ** 2 + spikes.allowance(model, j, step_deviation, dynamics.stillness(sums, j)) ** 2
-            wander = (WANDER_TIMES * min(dynamics.correlation_time(sums, j, own) / history, 1.0)) ** 2
-            # Few records say little about correlations.
-            doubt = min(head.width / moments[WEIGHT, j], 1.0) ** 2 + wander
+            allowance = allow(model, k, j, own)
+            noise = max(allowance.least - own, 0.0)
             scale[j] = math.sqrt(own + noise)
-            loading[j] = noise / (own + noise) + doubt
+            loading[j] = noise / (own + noise) + allowance.doubt + allowance.wander
 
             level_own = variance(level_moments, j)
-            levels = max(level_moments[WEIGHT, j] * LEVEL_STRIDE, LEVEL_PRIOR)
-            level_noise = LEVEL_NOISE * noise + own * LEVEL_PRIOR / levels
+            level_noise = max(views.LEVEL_VARIANCE * allowance.least + allowance.lasting - level_own, 0.0)
+            level_noise += own * LEVEL_PRIOR / max(level_moments[WEIGHT, j] * LEVEL_STRIDE, LEVEL_PRIOR)
             level_scale[j] = math.sqrt(level_own + level_noise)
-            level_loading[j] = level_noise / (level_own + level_noise) + doubt
-            profile[LEVEL_SPREAD, j] = level_scale[j] * math.sqrt(1 + wander)
-            if own > 0:
-                dependence += dynamics.dependence(sums, j, own)
-                varied += 1
-        dynamics.refresh_steps(model, k, j, own, noise, scale[j] > 0)
-        dynamics.refresh_slow(model, k, j, scale[j] ** 2, wander)
-        dynamics.fade(sums, j, kept)
-    mode.dependence = dependence / max(varied, 1)
-    mode.own_level = head.persistence > 0
+            level_loading[j] = level_noise / (level_own + level_noise) + allowance.doubt + allowance.wander
+            model.profiles[k, LEVEL_SPREAD, j] = level_scale[j] * math.sqrt(1 + allowance.wander)
+        dynamics.refresh_steps(model, k, j, own, allowance.least, scale[j] > 0)
+        slow_variance = own + views.LEVEL_VARIANCE * noise if scale[j] else 0.0
+        dynamics.refresh_slow(model, k, j, slow_variance, allowance.wander, allowance.lasting)
+        dynamics.fade(model.sums[k], j, math.exp(-mode.changed / rules.memory))
+    mode.dependence = mean_dependence(model, k)
+    mode.own_level = model.head.persistence > 0
     if mode.own_level:
         n = heaviest_weight(level_moments)
         whiten(model.level_whitening[k, 0], level_moments, level_scale, level_loading, n, mode.quartic, rules)
+
+
+@inline
+def mean_dependence(model: Model, k: int) -> float:
+    """The mean squared autocorrelation of the features that vary. It is taken as 1 until their steps are known."""
+    total = 0.0
+    known = 0
+    for j in range(model.features.shape[1]):
+        own = variance(model.moments[k, 0], j)
+        if own > 0 and model.sums[k, dynamics.STEPS, j] >= MIN_RECORDS:
+            total += dynamics.dependence(model.sums[k], j, own)
+            known += 1
+    return total / known if known else 1.0
 
 
 @inline

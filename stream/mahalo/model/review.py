@@ -120,6 +120,8 @@ def refresh_key(model: Model, rules: Rules) -> None:
     head = model.head
     d = model.features.shape[1]
     youngest = refresh_modes(model, rules)
+    if head.pressure == 0 and not (head.frozen or rules.frozen):
+        modes.drop_overlapping(model)
     if head.age > head.tail_age:
         refresh_history(model, rules)
     # A refresh costs as much as scoring a few times d records. A young mode changes fast, and needs them sooner.

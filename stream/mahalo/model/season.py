@@ -43,6 +43,12 @@ def neighbour(knots: Floats, start: int, direction: int) -> int:
 
 
 @inline
+def overall_variance(model: Model, j: int) -> float:
+    """Of feature j about its level, over the whole cycle."""
+    return float(model.features[SEASON_SQUARES, j] / (model.features[SEASON_WEIGHT, j] + PRIOR_RECORDS))
+
+
+@inline
 def relative_variance(model: Model, knot: int, j: int, slack: float) -> float:
     """Feature j's variance about the level at a knot and its two neighbours, as a multiple of the whole cycle's."""
     features = model.features
@@ -76,7 +82,9 @@ def remove_season(model: Model, phase: float, work: Work, i: int) -> None:
         slope = (last[j] - level) / (end - start) if last[j] == last[j] else 0.0
         work.offsets[i, j] = level + (phase - start) * slope if level == level else 0.0
         work.records[i, j] -= work.offsets[i, j]
-        work.stretch[i, j] = math.sqrt(relative_variance(model, own, j, SLACK_KNOTS * slope))
+        rise = (model.season[(own + 1) % count, j] - model.season[(own - 1) % count, j]) / 2
+        steepest = abs(rise) if abs(rise) > abs(slope) else abs(slope)
+        work.stretch[i, j] = math.sqrt(relative_variance(model, own, j, SLACK_KNOTS * steepest))
 
 
 @inline

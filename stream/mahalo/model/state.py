@@ -44,13 +44,14 @@ TABLE: Table = {
             # review.py
             *_plain("ready warmup next_review next_refresh refreshes condition persistence"),
             # excursion.py
-            *_plain("pressure alarms fresh_alarms progress accepting adopted settling"),
+            *_plain("pressure strangeness alarms fresh_alarms progress accepting adopted settling"),
             Field("provisional", most="modes"),
             # calibration.py
             *_plain("exceedances tail_age tail_median tail_knot tail_depth"),
             Field("tail_slope", 1.0),
             # onset.py
-            *_plain("announced stretch_start abrupt_peak lasting_peak usual_abrupt_peak usual_lasting_peak"),
+            *_plain("announced rare_fault stretch_start stretch_onset onset_rate"),
+            *_plain("abrupt_peak lasting_peak usual_abrupt_peak usual_lasting_peak"),
             # modes.py
             *_plain("founded next_split"),
             Field("sampled", most=MAX_COUNT),
@@ -69,7 +70,8 @@ TABLE: Table = {
             *_plain("previous lowest highest recent", math.nan),
             Field("last_blamed", -math.inf),
             # spikes.py
-            *_plain("stretch_spike largest_spike second_spike"),
+            *_plain("stretch_spike stretch_time largest_spike spike_time second_spike stretch_moves flickers"),
+            Field("resolution", math.inf),
             # season.py
             *_plain("visit_mean visit_count visit_squares visit_weight season_squares season_weight"),
         ),

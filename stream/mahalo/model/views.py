@@ -29,19 +29,23 @@ SHIFT_SPREAD, USUAL_ACTIVITY = slots("profiles", "shift_spread usual_activity")
 ACTIVITY_SPREAD, ACTIVITY_LIMIT = slots("profiles", "activity_spread activity_limit")
 (PREVIOUS,) = slots("features", "previous")
 
-FAST_RATE = 0.1
-"""Of the level and the volatility, which so look back about ten records."""
+LEVEL_RATE = 0.1
+"""The level looks back about ten records."""
 VOLATILITY_RATE = 0.15
+"""A little faster, since the size of steps settles sooner than a mean."""
 SLOW_RATE = 0.02
-"""Of the shift and the activity."""
+"""The shift and the activity look back about fifty records."""
 BOUND_SIGMAS = 3.0
 """The most of a record that a slow filter takes in, so that it takes many records to move one far."""
 REACH_SIGMAS = 8.0
 """The most that a filter remembers, so that even a huge fault has faded a few records after its end."""
-VOLATILITY_REACH = 5.0
 FLOOR = 0.1
 """Added to each view, so that one that is usually near zero does not shout at every small thing."""
-LEVEL_VARIANCE = FAST_RATE / (2 - FAST_RATE)
+LEAST_USUAL = 0.25
+"""For the same reason, no view counts as usually smaller than this. A Gaussian's is over 0.5."""
+PLAIN_SIGMAS = 6.0
+"""A departure that Gaussian noise makes twice in a billion records."""
+LEVEL_VARIANCE = LEVEL_RATE / (2 - LEVEL_RATE)
 """The variance of the level of independent records, as a share of theirs."""
 
 
@@ -50,15 +54,29 @@ def take_steps(model: Model, rules: Rules, work: Work, i: int) -> None:
     """Measure each feature's step from its previous value."""
     record = work.records[i]
     previous = model.features[PREVIOUS]
-    unknown = math.nan if model.head.broken else 0.0
     for j in range(len(record)):
-        work.steps[j] = abs(record[j] - previous[j]) + unknown
+        work.steps[j] = abs(record[j] - previous[j])
         previous[j] = record[j] if record[j] == record[j] else previous[j]
     if rules.period:
         for j in range(len(record)):
             work.steps[j] /= work.stretch[i, j]
     for j in range(len(record)):
         work.roots[j] = math.sqrt(work.steps[j]) if work.steps[j] == work.steps[j] else 0.0
+    if model.head.broken:  # A step from another mode says nothing of how the key moves in this one.
+        for j in range(len(record)):
+            work.steps[j] = math.nan
+
+
+@inline
+def reset_filters(model: Model, k: int) -> None:
+    """Put mode k's filters where they usually are."""
+    filters = model.filters[k]
+    for j in range(filters.shape[1]):
+        filters[LEVEL, j] = 0.0
+        filters[WHITE_LEVEL, j] = 0.0
+        filters[SHIFT, j] = 0.0
+        filters[VOLATILITY, j] = model.profiles[k, USUAL_VOLATILITY, j]
+        filters[ACTIVITY, j] = model.profiles[k, USUAL_ACTIVITY, j]
 
 
 @inline
@@ -97,11 +115,11 @@ def view_level(model: Model, k: int, work: Work, i: int) -> float:
 
     most = REACH_SIGMAS**2 * model.modes[k].watched
     before = dot(white_level, white_level)
-    kept = (1 - FAST_RATE) * (math.sqrt(most / before) if before > most else 1.0)
+    kept = (1 - LEVEL_RATE) * (math.sqrt(most / before) if before > most else 1.0)
     for j in range(len(level)):
-        level[j] = kept * level[j] + FAST_RATE * residual[j]
+        level[j] = kept * level[j] + LEVEL_RATE * residual[j]
     for j in range(len(level)):
-        white_level[j] = kept * white_level[j] + FAST_RATE * factor * white[j]
+        white_level[j] = kept * white_level[j] + LEVEL_RATE * factor * white[j]
     square = dot(white_level, white_level)
     work.views[k, LEVEL_VIEW] = relative(model, k, LEVEL_VIEW, square / model.modes[k].watched)
     return square
@@ -114,7 +132,7 @@ def view_steps(model: Model, k: int, work: Work) -> None:
     volatility = model.filters[k, VOLATILITY]
     steps = work.steps
     for j in range(len(steps)):
-        before = min(volatility[j], profile[USUAL_VOLATILITY, j] + VOLATILITY_REACH * profile[VOLATILITY_SPREAD, j])
+        before = min(volatility[j], profile[USUAL_VOLATILITY, j] + REACH_SIGMAS * profile[VOLATILITY_SPREAD, j])
         volatility[j] = before + VOLATILITY_RATE * (steps[j] - before) if steps[j] == steps[j] else before
 
     known = 0.0
@@ -125,7 +143,7 @@ def view_steps(model: Model, k: int, work: Work) -> None:
         counts = 1.0 if (steps[j] == steps[j]) & (profile[STEP_WEIGHT, j] > 0) else 0.0
         change = counts * (volatility[j] - profile[USUAL_VOLATILITY, j]) / profile[VOLATILITY_SPREAD, j]
         known += counts
-        roots += work.roots[j] * profile[STEP_WEIGHT, j]
+        roots += counts * work.roots[j] * profile[STEP_WEIGHT, j]
         sizes += abs(change)
         squares += change * change
     views = work.views[k]
@@ -167,6 +185,7 @@ def learn_usual(model: Model, k: int, views: Floats) -> None:
     """Move the running geometric mean of these views. 2 (r - 1) / (r + 1) is log r near 1, and is bounded."""
     mode = model.modes[k]
     mode.usual_weight += 1
-    rate = 1 / (mode.usual_weight + 1 / FAST_RATE)
+    rate = 1 / (mode.usual_weight + 1 / LEVEL_RATE)
     for view in range(len(views)):
-        model.usual[k, view] *= 1 + rate * 2 * (views[view] - 1) / (views[view] + 1)
+        usual = model.usual[k, view] * (1 + rate * 2 * (views[view] - 1) / (views[view] + 1))
+        model.usual[k, view] = max(usual, LEAST_USUAL)
