@@ -36,7 +36,9 @@ class Segment(NamedTuple):
 def concatenate(parts: Sequence[Rows]) -> Rows:
     """Join the segments of one batch, or their results."""
     lengths = [len(part) for part in parts]
-    columns = {field.name: _column([getattr(part, field.name) for part in parts], lengths) for field in fields(parts[0])}
+    columns = {
+        field.name: _column([getattr(part, field.name) for part in parts], lengths) for field in fields(parts[0])
+    }
     columns["rejects"] = {}
     start = 0
     for part in parts:

@@ -89,8 +89,9 @@ class Receiver(Section):
     """The environment variable that holds `secret`."""
     topic: str | None = None
     """The topic of a `kafka` receiver."""
-    min_severity: Severity = "info"
-    """Tell this receiver only of incidents that reach this severity."""
+    min_severity: Severity | None = None
+    """Tell this receiver only of incidents that reach this severity. By default `pagerduty` gets only `critical`,
+    `slack` and `alertmanager` get all but familiar routine, and the others get all."""
     group_wait: Duration = 15
     """How long `slack` and `pagerduty` wait for more incidents to send as one message. 0 sends each at once."""
 

@@ -14,6 +14,8 @@ from mahalo.incidents.signature import Sketch
 from mahalo.model.result import FINDINGS, Cause, Finding, Result
 
 MAX_CAUSES = 5
+_RANKED_FEATURES = 32
+"""The causes are chosen among this many."""
 _NOTED_FEATURES = 8
 """Of each record that is looked at: the most to blame."""
 _WAYS: dict[Finding, str] = {"high": "up", "shifted up": "up", "low": "down", "shifted down": "down"}
@@ -90,7 +92,15 @@ class Dossier:
 
 
 def causes(result: Result, row: int, foreign: Collection[str]) -> list[Cause]:
-    """The features to name for a row, but for those of the key's other incidents."""
-    found = result.explain(row, MAX_CAUSES + len(foreign))
+    """The features to name for a row, but for those of the key's other incidents.
+
+    Each metric at fault is named once before any is named again, so that the series of many cores crowd out no other.
+    """
+    found = result.explain(row, _RANKED_FEATURES)
     known = [cause for cause in found if isfinite(cause.observed + cause.low + cause.high)]
-    return ([cause for cause in known if cause.feature not in foreign] or known)[:MAX_CAUSES]
+    own = [cause for cause in known if cause.feature not in foreign] or known
+    first_of_metric: dict[str, Cause] = {}
+    for cause in own:
+        if cause.finding != "usual":
+            first_of_metric.setdefault(cause.feature.partition("{")[0], cause)
+    return list(dict.fromkeys([*first_of_metric.values(), *own]))[:MAX_CAUSES]

@@ -98,7 +98,7 @@ class Alarms(NamedTuple):
 
 def rescaled(result: Result, rows: Ints, *, distances: bool) -> Floats:
     """The scores of these alarms, as if the threshold were the default one."""
-    ratio = np.minimum(result.score[rows] / result.threshold, EXTREME)
+    ratio: Floats = np.minimum(result.score[rows] / result.threshold, EXTREME)
     return STRANGE * (ratio * ratio if distances else ratio)  # A log probability grows with the square of a distance.
 
 
@@ -269,7 +269,7 @@ def _raise_level(episode: Any, now: float, muted: bool, limits: Limits) -> int:
     episode.muted = muted and (episode.muted or not episode.level)
     proven = episode.onset_at and episode.evidence == 1
     if episode.level or (proven and waits.is_over(limits.opening, now - episode.first_at, episode.records)):
-        episode.level = CRITICAL if episode.severe >= limits.critical_after else WARNING
+        episode.level = max(episode.level, CRITICAL if episode.severe >= limits.critical_after else WARNING)
     return CHANGED if (episode.level, episode.muted) != before else UNCHANGED
 
 

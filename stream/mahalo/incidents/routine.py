@@ -27,7 +27,7 @@ REMEMBERED = 32
 REMEMBERED_ALIKE = 8
 """One routine takes no more of the memory than this, so that an hourly job cannot push out a nightly one."""
 REMEMBERED_TERMS = 16
-_EPOCH = datetime(1970, 1, 1)  # noqa: DTZ001
+_EPOCH = datetime(1970, 1, 1)
 _LAST_TIME = 2e11
 """`datetime` ends soon after this."""
 

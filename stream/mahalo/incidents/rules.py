@@ -28,7 +28,8 @@ def judge(result: Result, rows: Ints, rules: list[Rule]) -> tuple[Flags, Flags]:
         return np.zeros(len(rows), bool), np.zeros(len(rows), bool)
     matters, sigmas = _effects(result, rows, rules)
     most_to_blame = result.ranking(rows, 1)[:, 0]
-    return ~matters[np.arange(len(rows)), most_to_blame], (matters & (sigmas > PLAIN_SIGMAS)).any(axis=1)
+    plain = np.asarray((matters & (sigmas > PLAIN_SIGMAS)).any(axis=1))
+    return ~matters[np.arange(len(rows)), most_to_blame], plain
 
 
 def _effects(result: Result, rows: Ints, rules: list[Rule]) -> tuple[Flags, Floats]:

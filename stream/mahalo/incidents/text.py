@@ -9,10 +9,21 @@ from zoneinfo import ZoneInfo
 from mahalo.config import Config
 from mahalo.escaping import escape_controls
 from mahalo.incidents.incident import Incident
-from mahalo.model.result import Cause
+from mahalo.model.result import Cause, Finding
+from mahalo.model.rules import DAY, WEEK
 
 _NAME_LENGTH = 200
 _SHOWN_CAUSES = 3
+_SENTENCES: dict[Finding, str] = {
+    "relationship": "{name} is within its usual range at {seen}, but the other features imply {low} to {high}.",
+    "jumped": "{name} jumped far more than it usually does. It is now {seen}.",
+    "shifted up": "{name} has shifted up: it is {seen}, and stays high within its range of {low} to {high}.",
+    "shifted down": "{name} has shifted down: it is {seen}, and stays low within its range of {low} to {high}.",
+    "noisier": "{name} is noisier than usual. It is now {seen}, and usually {low} to {high}.",
+    "steadier": "{name} moves far less than usual. It is now {seen}.",
+    "frozen": "{name} is frozen at {seen}.",
+    "missing": "{name} is missing. Its last value was {seen}.",
+}
 _ENDINGS = {
     "adopted": "not recovered, but adopted as the new normal",
     "accepted": "accepted by an operator",
@@ -46,25 +57,51 @@ def headline(incident: Incident, config: Config) -> str:
 
 
 def cause_lines(incident: Incident) -> list[str]:
-    """The features to look at, as aligned columns, and then any relationship that broke."""
-    outside = [cause for cause in incident.causes if not cause.low <= cause.observed <= cause.high]
-    shown = outside[:_SHOWN_CAUSES] or incident.causes[:1]
-    table = [(printable(cause.feature), *_figures(cause)) for cause in shown if not cause.relationship]
+    """The features to look at: those out of range as aligned columns, and then what else is wrong, in words."""
+    at_fault = [cause for cause in incident.causes if cause.finding != "usual" or _is_outside(cause)]
+    shown = at_fault[:_SHOWN_CAUSES] or incident.causes[:1]
+    table = [(printable(cause.feature), *_figures(cause)) for cause in shown if not _sentence(cause)]
     widths = [max((len(row[column]) for row in table), default=0) for column in (0, 1)]
     lines = [f"{name:{widths[0]}}  {seen:{widths[1]}}  expected {low} to {high}" for name, seen, low, high in table]
-    for cause in shown:
-        if cause.relationship:
-            seen, low, high = _figures(cause)
-            name = printable(cause.feature)
-            lines.append(f"{name} is within its usual range at {seen}, but the other features imply {low} to {high}.")
-    if incident.causes and not outside:
+    lines += filter(None, map(_sentence, shown))
+    if incident.causes and not at_fault:
         lines.append("Each feature is within its usual range; their pattern, together or over time, is not.")
     return lines
 
 
+def _is_outside(cause: Cause) -> bool:
+    return not cause.low <= cause.observed <= cause.high
+
+
+def _sentence(cause: Cause) -> str:
+    """Empty for a value that needs only its range."""
+    seen, low, high = _figures(cause)
+    sentence = _SENTENCES.get("relationship" if cause.relationship else cause.finding, "")
+    return sentence.format(name=printable(cause.feature), seen=seen, low=low, high=high)
+
+
+def routine(incident: Incident, config: Config) -> str:
+    """Such as `like 12 earlier ones, daily at about 06:00`; empty for an incident that is news."""
+    familiar = incident.familiar
+    if familiar is None:
+        return ""
+    if familiar.period is None:
+        return "like one that has only just ended"
+    start = local_time(incident.started, config)
+    if start is None:
+        schedule = f"about every {familiar.period:,.0f} records"
+    elif familiar.period == DAY:
+        schedule = f"daily at about {start:%H:%M}"
+    elif familiar.period == WEEK:
+        schedule = f"on {start:%A}s at about {start:%H:%M}"
+    else:
+        schedule = f"about every {duration(familiar.period)}"
+    return f"like {familiar.earlier:,} earlier ones, {schedule}"
+
+
 def notes(incident: Incident, config: Config) -> list[str]:
-    """A group's keys, and the labelled incident that this one is most like."""
-    lines = []
+    """Why it is routine, a group's keys, and the labelled incident that this one is most like."""
+    lines = [f"Familiar: {routine(incident, config)}."] if incident.familiar else []
     if incident.kind == "group":
         more = incident.members - len(incident.examples)
         keys = ", ".join(map(printable, incident.examples))

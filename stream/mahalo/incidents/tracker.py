@@ -85,14 +85,18 @@ class Tracker:
         alarms = self._alarms(result, alarming)
         found, copies = episodes.accumulate(self._slots.table, rows, alarms, self._limits, _SAMPLED)
         looked_at = found["row"][found["change"] < RECOVERED]
-        looks = iter(()) if not len(looked_at) else zip(
-            departures(result, looked_at), dossier.chief_departures(result, looked_at), strict=True
+        looks = (
+            iter(())
+            if not len(looked_at)
+            else zip(departures(result, looked_at), dossier.chief_departures(result, looked_at), strict=True)
         )
         incidents = []
         for (row, lane, change), episode in zip(found.tolist(), copies, strict=True):
             event = _Event(self._slots.keys[rows.slots.item(row)], lane, change, episode, row)
             if change in _ENDINGS:
-                incident: Incident | None = self._resolve(event.key, lane, episode, _ENDINGS[change], batch.offsets.item(row))
+                incident: Incident | None = self._resolve(
+                    event.key, lane, episode, _ENDINGS[change], batch.offsets.item(row)
+                )
             else:
                 self._note(event, result, *next(looks))
                 incident = self._revise(event, batch, result) if episode["level"] else None
@@ -228,7 +232,9 @@ class Tracker:
         familiar = None
         if not own.is_news:
             memory = self._memories.get(event.key, [])
-            familiar = routine.recognise(own.trace, memory, self._config.model.timezone, brief=episode["level"] < CRITICAL)
+            familiar = routine.recognise(
+                own.trace, memory, self._config.model.timezone, brief=episode["level"] < CRITICAL
+            )
             own.is_news = familiar is None
 
         if before:
@@ -238,7 +244,9 @@ class Tracker:
                 return None
         incident = self._library.annotate(self._describe(event, batch, result, familiar))
         if before:
-            incident = incident.revised(id=before.id, revision=before.revision + 1, muted=incident.muted and before.muted)
+            incident = incident.revised(
+                id=before.id, revision=before.revision + 1, muted=incident.muted and before.muted
+            )
             if _verdict(incident) == _verdict(before):
                 return None
         own.incident = incident

@@ -53,9 +53,9 @@ def note_strangeness(model: Model, rules: Rules, strangeness: float, score: floa
     head.exceedances = head.exceedances + (strangeness > head.tail_knot) if head.pressure > 0 else 0
     if head.exceedances > MAX_EXCEEDANCES:
         return
-    if score > STRANGE + FAULT_DECADES and not rules.quantile:
-        if score > FAULT_DECADES - math.log10(rules.false_alarm_rate):
-            return
+    decades = score - FAULT_DECADES
+    if decades > STRANGE and decades > -math.log10(rules.false_alarm_rate) and not rules.quantile:
+        return
     histogram.count(model.histograms[EVIDENCE], strangeness, 1.0)
 
 

@@ -47,7 +47,9 @@ def motion(model: Model, k: int, work: Work, j: int) -> tuple[int, float]:
     filters = model.filters[k]
     level = filters[views.LEVEL, j] / profile[LEVEL_SPREAD, j]
     shift = filters[views.SHIFT, j] / profile[views.SHIFT_SPREAD, j]
-    volatility = (filters[views.VOLATILITY, j] - profile[views.USUAL_VOLATILITY, j]) / profile[views.VOLATILITY_SPREAD, j]
+    volatility = (filters[views.VOLATILITY, j] - profile[views.USUAL_VOLATILITY, j]) / profile[
+        views.VOLATILITY_SPREAD, j
+    ]
     activity = (filters[views.ACTIVITY, j] - profile[views.USUAL_ACTIVITY, j]) / profile[views.ACTIVITY_SPREAD, j]
     step = (work.roots[j] * profile[views.STEP_WEIGHT, j]) ** 2
     farther = level if abs(level) > abs(shift) else shift

@@ -49,7 +49,9 @@ class Output(NamedTuple):
     @classmethod
     def blank(cls, n: int, d: int) -> "Output":
         numbers, flags = np.full((4, n), np.nan), np.zeros((4, n), bool)
-        return cls._make([np.full(n, WARMING, np.uint8), *numbers, *flags, np.zeros(n), np.empty((n, len(Evidence._fields), d))])
+        return cls._make(
+            [np.full(n, WARMING, np.uint8), *numbers, *flags, np.zeros(n), np.empty((n, len(Evidence._fields), d))]
+        )
 
 
 @inline

@@ -84,7 +84,7 @@ def fill(model: Model, rules: Rules, work: Work, batch: Input, rows: Ints, forei
         if rules.normalize:
             intake.normalise(record)
         if rules.period:
-            remove_season(model, phase, work, i)
+            remove_season(model, rules, phase, work, i)
     return len(rows)
 
 

@@ -21,7 +21,6 @@ ABRUPT, LASTING = slots("histograms", "abrupt lasting")
 (LAST_BLAMED,) = slots("features", "last_blamed")
 PEAK_SHARE = 0.1
 """A key's usual peak is the one that this share of its stretches exceed. A stretch runs from review to review."""
-PEAK_SHARE = 0.1
 RARE = 2.0
 """Evidence is rare from this many times the usual peak."""
 LARGE_ABRUPT = 7.0

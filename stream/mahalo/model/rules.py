@@ -7,7 +7,8 @@ from mahalo.config.model import Regularizer
 
 AUTO, RIDGE, LEDOIT_WOLF, DIAGONAL, PCA, PINV = range(6)
 DAY = 86_400.0
-SEASONS = {None: (0.0, 0), "1d": (DAY, 96), "1w": (7 * DAY, 336)}
+WEEK = 7 * DAY
+SEASONS = {None: (0.0, 0), "1d": (DAY, 96), "1w": (WEEK, 336)}
 """The period, and how many knots describe it."""
 
 

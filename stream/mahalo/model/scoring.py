@@ -32,7 +32,7 @@ class Verdict(NamedTuple):
 
 @inline
 def no_verdict(fit: Fit) -> Verdict:
-    return Verdict(fit, Assessment(0.0, 0.0, 0.0, False), 0.0, 0.0, 0.0, 0.0)  # noqa: FBT003
+    return Verdict(fit, Assessment(0.0, 0.0, 0.0, False), 0.0, 0.0, 0.0, 0.0)
 
 
 @inline
@@ -66,7 +66,7 @@ def report(
     """Write a record's result. `held` is by the baseline, and `fresh` by the provisional mode if there is one."""
     head = model.head
     fit = held.fit
-    # A return to the baseline is strange to the provisional mode alone, and a change that goes on to the baseline alone.
+    # News is strange to both. A return is strange to the provisional mode alone, and an old change to the baseline.
     strength = min(max(held.abrupt, held.lasting), max(fresh.abrupt, fresh.lasting))
     onset.note_strength(model, rules, strength)
 

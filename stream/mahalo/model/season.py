@@ -65,7 +65,7 @@ def relative_variance(model: Model, knot: int, j: int, slack: float) -> float:
 
 
 @inline
-def remove_season(model: Model, phase: float, work: Work, i: int) -> None:
+def remove_season(model: Model, rules: Rules, phase: float, work: Work, i: int) -> None:
     """Subtract from record i the level at `phase`, which is in knots. Levels lie on straight lines between knots."""
     knots = model.knots
     count = len(knots)
@@ -83,7 +83,7 @@ def remove_season(model: Model, phase: float, work: Work, i: int) -> None:
         work.offsets[i, j] = level + (phase - start) * slope if level == level else 0.0
         work.records[i, j] -= work.offsets[i, j]
         rise = (model.season[(own + 1) % count, j] - model.season[(own - 1) % count, j]) / 2
-        steepest = abs(rise) if abs(rise) > abs(slope) else abs(slope)
+        steepest = abs(rise) if abs(rise) > abs(slope) and not rules.classic else abs(slope)
         work.stretch[i, j] = math.sqrt(relative_variance(model, own, j, SLACK_KNOTS * steepest))
 
 

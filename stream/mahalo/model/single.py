@@ -25,7 +25,9 @@ class Single:
         self.row: Floats = np.zeros(len(features))
         """To be filled before each call."""
         self.fits = all(known)
-        self._recent = block.layout.span(block.memory, "head", "features", "filters")  # All that scoring alone can change.
+        self._recent = block.layout.span(
+            block.memory, "head", "features", "filters"
+        )  # All that scoring alone can change.
         self._marks, self._out = np.zeros(1, np.uint8), Output.blank(1, len(features))
         values, time = self.row[None], np.full(1, np.nan)
         values.flags.writeable = False

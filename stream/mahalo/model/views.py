@@ -7,7 +7,7 @@
 | level | The running mean of the residual | The covariance of that mean |
 | steps | The step from the record before | Its variances, summed so that many features outweigh one wild one |
 | volatility, unrest | The running mean size of the steps | Its variances, summed as squares and as sizes |
-| lasting | The shift and the activity: slow means of the bounded residual, and of the root of the step | The worst feature |
+| lasting | Slow means of the residual (shift) and of the steps' roots (activity) | The worst feature |
 """
 
 import math

@@ -50,6 +50,7 @@ def _data(incident: Incident, config: Config) -> dict[str, Any]:
         "causes": [_cause(cause) for cause in incident.causes],
         "resolution": incident.resolution,
         "kind": incident.kind,
+        "familiar": incident.familiar and {"earlier": incident.familiar.earlier, "period": incident.familiar.period},
         "similar": [_match(match) for match in incident.similar],
         "duration": incident.duration,
         "text": text.render(incident, config),
@@ -63,6 +64,7 @@ def _cause(cause: Cause) -> dict[str, Any]:
         "low": cause.low,
         "high": cause.high,
         "relationship": cause.relationship,
+        "finding": cause.finding,
     }
 
 

@@ -84,6 +84,7 @@ class PagerDuty(Sender):
     pause = 0.5  # PagerDuty allows 120 events a minute.
     grouped = True
     pages = True
+    default_severity = "critical"
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)

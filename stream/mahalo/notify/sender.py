@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from pydantic import SecretStr
 
 from mahalo.config import Config
-from mahalo.config.alerting import Receiver
+from mahalo.config.alerting import Receiver, Severity
 from mahalo.errors import UserError
 from mahalo.incidents.incident import RANK, Incident
 from mahalo.notify.http import deliver, is_address
@@ -33,6 +33,7 @@ class Sender(ABC):
     """Whether open incidents must be sent again and again."""
     pages = False
     """Whether a message may wake somebody, whatever its severity."""
+    default_severity: Severity = "info"
 
     def __init__(self, name: str, settings: Receiver, config: Config, publish: Publish | None) -> None:
         self.name = name
@@ -51,7 +52,10 @@ class Sender(ABC):
         """Whether to start telling the receiver of an open incident."""
         if self.pages and incident.kind == "silence" and incident.severity == "info":
             return False
-        return not incident.muted and RANK[incident.severity] >= RANK[self.settings.min_severity]
+        if incident.familiar and (self.pages or self.grouped) and not self.settings.min_severity:
+            return False  # People read this receiver, and routine is no news to them.
+        least = self.settings.min_severity or self.default_severity
+        return not incident.muted and RANK[incident.severity] >= RANK[least]
 
     @abstractmethod
     def send(self, incidents: list[Incident]) -> None:

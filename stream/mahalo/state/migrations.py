@@ -11,7 +11,7 @@ import msgspec
 
 from mahalo.config.section import duration_text
 from mahalo.model.blocks import ModelState
-from mahalo.state import format1
+from mahalo.state import format1, format1_model
 
 Data = dict[str, Any]
 
@@ -38,8 +38,7 @@ def _from_format_1(snapshot: Data) -> Data:
 def _key(key: Data) -> Data:
     key["models"] = {mode: _model(*model) for mode, model in format1.models(key.pop("model")).items()}
     if tracked := key["incident"]:
-        tracked["episode"] = _episode(tracked["episode"])
-        tracked["incident"] = tracked["incident"] and _incident(tracked["incident"])
+        key["incident"] = _tracked(tracked)
     return key
 
 
@@ -64,15 +63,21 @@ def _outbox(outbox: Data) -> Data:
 
 
 def _model(features: tuple[str, ...], fields: format1.Fields) -> Data:
-    """Rename, drop or convert a model's fields here. One that is left out takes its initial value."""
-    return msgspec.structs.asdict(ModelState.of(features, fields))
+    return msgspec.structs.asdict(ModelState.of(features, format1_model.converted(fields)))
 
 
-def _episode(episode: Data) -> Data:
-    """An episode had no clock of its own, so that starts from the time of its latest alarm."""
-    if "latest" not in episode:
-        return episode
-    return episode | {"clock": episode["latest"] or 0, "first_at": episode["started"], "last_at": episode["latest"]}
+def _tracked(tracked: Data) -> Data:
+    """A key had one episode, and any alarm could open it. It had no clock, so that starts from its latest alarm."""
+    old = tracked["episode"]
+    key = {"clock": old.get("latest") or 0, "late": 0, "excuse": old["excuse"], "episodes": []}
+    if not old.get("alarms"):
+        return key
+    counts = old | {"first_at": old["started"], "last_at": old["latest"]}
+    if old["level"]:
+        counts["onset_at"] = old["records"]
+    incident = tracked["incident"] and _incident(tracked["incident"])
+    episode = {"lane": 0, "counts": counts, "sketch": tracked["sketch"], "trace": {}, "incident": incident}
+    return key | {"episodes": [episode | {"is_news": bool(incident)}]}
 
 
 def _settings(settings: Data) -> Data:
@@ -87,6 +92,11 @@ def _settings(settings: Data) -> Data:
 
 def _incident(incident: Data) -> Data:
     """Every stored incident passes here: open, silent, undelivered, waiting for its group, or a group itself."""
+    for cause in incident["causes"]:
+        if cause["relationship"]:
+            cause["finding"] = "relationship"
+        elif not cause["low"] <= cause["observed"] <= cause["high"]:
+            cause["finding"] = "high" if cause["observed"] > cause["high"] else "low"
     return incident
 
 
