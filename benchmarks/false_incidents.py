@@ -1,4 +1,4 @@
-"""Count the incidents that clean streams open at default settings, and how soon a 6-sigma shift opens one."""
+"""Count the warnings and criticals of clean streams at default settings, and how soon a 6-sigma shift opens one."""
 
 import argparse
 from collections.abc import Callable, Iterator
@@ -14,6 +14,7 @@ from mahalo.records.batch import Batch, Names
 WIDTH = 10
 YOUNG_RECORDS = 5_000
 MATURE_RECORDS = 100_000
+MILLION = 1_000_000
 SHIFT = 6
 DEADLINE = 10
 
@@ -49,18 +50,32 @@ def clean_keys(stream: Distribution, records: int, seed: int) -> Iterator[Outcom
         yield run(stream(np.random.default_rng([seed, key]), (YOUNG_RECORDS + MATURE_RECORDS, WIDTH)))
 
 
-def false_incidents(name: str, records: int, seed: int) -> str:
-    keys = 0
+def young_keys(stream: Distribution, records: int, seed: int) -> Iterator[Outcome]:
+    for key in range(max(records // YOUNG_RECORDS, 1)):
+        yield run(stream(np.random.default_rng([seed, key, 2]), (YOUNG_RECORDS, WIDTH)))
+
+
+def rates(outcomes: Iterator[Outcome], first_row: int) -> list[float]:
+    """Alarms, warnings and criticals in a million scored records. An incident counts once, at its highest severity."""
+    scored = 0
     alarms = 0
-    young = 0
-    mature = 0
-    for outcome in clean_keys(STREAMS[name], records, seed):
-        opened = np.array([incident.last_offset for incident in outcome.incidents if incident.event == "opened"])
-        keys += 1
-        alarms += outcome.result.alarm[YOUNG_RECORDS:].sum()
-        young += (opened < YOUNG_RECORDS).sum()
-        mature += (opened >= YOUNG_RECORDS).sum()
-    return f"| {name} | {keys * MATURE_RECORDS:,} | {alarms:,} | {mature} | {young} in {keys * YOUNG_RECORDS:,} |"
+    warnings = 0
+    criticals = 0
+    for outcome in outcomes:
+        scored += np.isfinite(outcome.result.score[first_row:]).sum()
+        alarms += outcome.result.alarm[first_row:].sum()
+        incidents = [incident for incident in outcome.incidents if incident.offset >= first_row]
+        critical = {incident.id for incident in incidents if incident.severity == "critical"}
+        warnings += len({incident.id for incident in incidents if incident.severity == "warning"} - critical)
+        criticals += len(critical)
+    return [MILLION * count / scored for count in (alarms, warnings, criticals)]
+
+
+def false_incidents(name: str, records: int, seed: int) -> str:
+    mature = rates(clean_keys(STREAMS[name], records, seed), YOUNG_RECORDS)
+    young = rates(young_keys(STREAMS[name], records, seed), 0)
+    cells = [f"{alarms:,.0f} | {warnings:.2f} | {criticals:.2f}" for alarms, warnings, criticals in (mature, young)]
+    return f"| {name} | {' | '.join(cells)} |"
 
 
 def delay(seed: int, trial: int) -> float:
@@ -73,12 +88,15 @@ def delay(seed: int, trial: int) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--records", type=int, default=50_000_000, help="mature records of each kind of stream")
+    parser.add_argument(
+        "--records", type=int, default=10_000_000, help="of each kind of stream, mature and young alike"
+    )
     parser.add_argument("--shifts", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
-    print(f"| stream | mature records | alarms | incidents | incidents in keys' first {YOUNG_RECORDS:,} records |")
-    print("|---|--:|--:|--:|--:|")
+    print(f"In a million scored records. A key is young for its first {YOUNG_RECORDS:,}.\n")
+    print("| stream | alarms | warnings | criticals | young: alarms | warnings | criticals |")
+    print("|---|--:|--:|--:|--:|--:|--:|")
     for name in STREAMS:
         print(false_incidents(name, options.records, options.seed), flush=True)
     delays = np.array([delay(options.seed, trial) for trial in range(options.shifts)])
