@@ -55,6 +55,53 @@ def test_the_command_lists_incidents_scores_them_and_draws_valid_charts():
         go.Figure(chart["data"], chart["layout"])  # Raises on any unknown or ill-typed property.
 
 
+def nightly_job(nights=8):
+    return fleet(
+        1440 * nights, hosts=1, faults=[(0, 1440 * night + 360, 1440 * night + 364) for night in range(nights)]
+    )
+
+
+def test_a_routine_is_listed_with_its_reason_and_not_counted():
+    output = mahalo("backtest", saved(nightly_job(), "f.csv"), *FLAGS, "--label", "label").stdout
+    lines = [line for line in output.splitlines() if line.startswith("2026-")]
+    routine = [line for line in lines if " info " in line]
+    news = len(lines) - len(routine)
+    assert len(lines) == 8
+    assert 1 <= news <= 3
+    assert routine[-1].endswith("x0  familiar: like 7 earlier ones, daily at about 06:00")
+    assert re.search(rf"Incidents +{news} .*not counting {len(routine)} that stayed info", output)
+    assert f"{news} of {news} incidents were real" in output
+    assert f"{news} of 8 labelled events were caught" in output
+    assert "daily at about 06:00</em>" in Path("backtest.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("size", [7, 20_000])
+def test_a_routine_that_overruns_counts_from_when_it_is_news(size):
+    due = 7 * 1440 + 360
+    overrun = pl.int_range(pl.len()).is_between(due + 5, due + 90)
+    test, pages = finished(nightly_job().with_columns(pl.col("x0") + 12 * overrun), size)
+    assert [page.calls_someone for page in pages[-2:]] == [False, True]
+    assert test.replay.calls[-1] == pages[-1].started == START + 60 * due
+    assert pages[-1].sent > pages[-1].started + 60 * 5
+    assert pages[-1].first.severity != "info"
+
+
+def test_an_adopted_incident_shows_the_severity_that_it_reached():
+    output = mahalo(
+        "backtest", saved(fleet(2500, hosts=1, faults=[(0, 600, 2499)]), "f.csv"), *FLAGS, "--ignore", "label"
+    ).stdout
+    assert re.search(r"10:00:00 +critical +h0 .* adopted +\w{16} +x0\n", output)
+    assert re.search(r"Incidents +1 ", output)
+
+
+def test_a_frozen_feature_is_named_though_it_is_in_range():
+    stuck = pl.when(pl.int_range(pl.len()) < 1200).then("x2").otherwise(10.0)
+    output = mahalo(
+        "backtest", saved(fleet(hosts=1).with_columns(x2=stuck), "f.csv"), *FLAGS, "--ignore", "label"
+    ).stdout
+    assert re.search(r"still open +\w{16} +x2\n", output)
+
+
 def test_muted_incidents_are_not_listed():
     window = {"start": "2026-03-02T09:50:00", "duration": "2h"}
     _, pages = finished(fleet(faults=FAULTS), incident={"maintenance": [window]})

@@ -38,7 +38,7 @@ def backtest(config: "Config", origin: "Origin", output: Path, label: str | None
             if not count:
                 click.echo(findings.HEADINGS.line())
             click.echo(findings.listing(page, test).line())
-        if test.counts["incidents"]:
+        if test.counts["listed"]:
             click.echo()
         for line in columns(findings.facts(test)):
             click.echo(line)

@@ -1,5 +1,6 @@
 """History through the production pipeline, with nothing committed and nobody notified."""
 
+from array import array
 from dataclasses import dataclass
 from math import inf
 from typing import NamedTuple
@@ -8,6 +9,7 @@ import numpy as np
 
 from mahalo.arrays import Flags, Floats, Ints
 from mahalo.config import Config
+from mahalo.config.alerting import Severity
 from mahalo.incidents.incident import RANK, Incident
 from mahalo.incidents.similar import Library
 from mahalo.model.result import Explain
@@ -49,13 +51,21 @@ class Chunk(NamedTuple):
 
 @dataclass(eq=False)
 class Page:
-    """An incident that receivers would have been told of. Its moments are in the units of `Chunk.when`."""
+    """An incident that was not muted. Its moments are in the units of `Chunk.when`."""
 
     first: Incident
+    """As it was at `sent`: when it first was a warning or critical, or else when it opened."""
     latest: Incident
     started: float
     sent: float
     resolved: float = inf
+    severity: Severity = "info"
+    """The highest that it has had. An adopted incident ends as `info`, however grave it was."""
+
+    @property
+    def calls_someone(self) -> bool:
+        """Only these count as incidents, in totals and against labels."""
+        return self.severity != "info"
 
     @property
     def stream(self) -> Stream:
@@ -63,7 +73,7 @@ class Page:
 
     @property
     def gravity(self) -> tuple[int, float]:
-        return RANK[self.latest.severity], self.latest.peak * self.latest.alarms**0.5
+        return RANK[self.severity], self.latest.peak * self.latest.alarms**0.5
 
 
 class Replay:
@@ -71,12 +81,14 @@ class Replay:
 
     def __init__(self, config: Config, library: Library | None = None) -> None:
         self.pipelines: dict[str, Pipeline] = {}
+        self.calls = array("d")
+        """When each incident started that has been a warning or critical."""
         self._config = config
         self._library = library
         self._open: dict[str, Page] = {}
 
     def process(self, chunk: Chunk, explain: Explain = "alarms") -> tuple[Outcome, list[Page]]:
-        """Returns the outcome and the pages sent. Later chunks bring those pages up to date in place."""
+        """Returns the outcome and the pages begun. Later chunks bring those pages up to date in place."""
         if chunk.source not in self.pipelines:
             config = self._config.for_partition(chunk.partitions)
             self.pipelines[chunk.source] = Pipeline(config, chunk.source, library=self._library)
@@ -97,11 +109,21 @@ class Replay:
                     started = (incident.started or now) if chunk.timed else incident.offset
                     self._open[incident.id] = Page(incident, incident, started, now)
                     sent.append(self._open[incident.id])
-                self._open[incident.id].latest = incident
+                self._update(self._open[incident.id], incident, now)
                 if incident.resolution:
                     self._open.pop(incident.id).resolved = now
         pipeline.sinks = []
         return outcome, sent
+
+    def _update(self, page: Page, incident: Incident, now: float) -> None:
+        page.latest = incident
+        if RANK[incident.severity] <= RANK[page.severity]:
+            return
+        if not page.calls_someone:
+            page.first = incident
+            page.sent = now
+            self.calls.append(page.started)
+        page.severity = incident.severity
 
     def open(self) -> list[Page]:
         """The pages that are still open, with their counts brought up to date."""

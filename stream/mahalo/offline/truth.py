@@ -28,7 +28,7 @@ class Scorecard(NamedTuple):
 
     events: int
     caught: int
-    """Events during which an incident was open."""
+    """Events during which a warning or critical incident was open."""
     incidents: int
     true_incidents: int
     """Incidents that overlap an event."""
@@ -92,6 +92,8 @@ class Truth:
             began = np.array([event.started for event in self._events[key]])
             waits = np.full(len(first), inf)
             for page in self._pages[key]:
+                if not page.calls_someone:
+                    continue
                 end = page.latest.last_offset if page.latest.resolution else inf
                 overlap = slice(np.searchsorted(last, page.first.offset), np.searchsorted(first, end, "right"))
                 waits[overlap] = np.minimum(waits[overlap], np.maximum(page.sent - began[overlap], 0))

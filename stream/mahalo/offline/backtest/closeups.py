@@ -43,7 +43,8 @@ class Closeup:
 
     def __init__(self, page: Page, recents: deque[_Recent]) -> None:
         self.page = page
-        self.features = [cause.feature for cause in page.first.causes[:_FEATURES]]
+        self.causes = page.first.causes[:_FEATURES]
+        self.features = [cause.feature for cause in self.causes]
         self._points = np.empty((0, _VALUES + _PARTS * len(self.features)))
         self._seen = 0
         self._stretch = 1

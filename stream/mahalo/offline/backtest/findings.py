@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from mahalo.incidents.text import duration, local_time, printable
+from mahalo.incidents.text import duration, local_time, printable, routine
 from mahalo.offline.backtest.run import Backtest
 from mahalo.offline.replay import Page, Stream
 from mahalo.offline.wording import counted, percent, span
@@ -24,13 +24,14 @@ class Listing(NamedTuple):
     lasted: str
     ending: str
     features: str
-    looks_like: str
+    remark: str
+    """Why it is familiar, and the labelled incident that it is most like."""
     id: str
 
     def line(self) -> str:
         """Lines are printed as they become known, so their columns have fixed widths."""
         fixed = f"{self.started:19}  {self.severity:8}  {self.key:16}  {self.lasted:11}  {self.ending:10}  {self.id:16}"
-        return f"{fixed}  {self.features}  {self.looks_like}".rstrip()
+        return f"{fixed}  {self.features}  {self.remark}".rstrip()
 
 
 HEADINGS = Listing("started", "severity", "key", "lasted", "ending", "features", "", "id")
@@ -47,10 +48,13 @@ def _incidents(test: Backtest) -> Fact:
     counts = test.counts
     first, last = test.timeline.bounds()
     watched = (last - first) * counts["ok"] / max(counts["ok"] + counts["warming"], 1)
-    rate = ""
+    calls = len(test.replay.calls)
+    details = []
     if test.timed and watched:
-        rate = f"{counts['incidents'] * _SECONDS_PER_DAY / watched:,.1f} a day, over {duration(watched)} after warm-up"
-    return Fact("Incidents", f"{counts['incidents']:,}", rate)
+        details.append(f"{calls * _SECONDS_PER_DAY / watched:,.1f} a day, over {duration(watched)} after warm-up")
+    if counts["listed"] > calls:
+        details.append(f"not counting {counts['listed'] - calls:,} that stayed info")
+    return Fact("Incidents", f"{calls:,}", "; ".join(details))
 
 
 def _alarms(test: Backtest) -> Fact:
@@ -95,21 +99,23 @@ def _against_labels(test: Backtest) -> list[Fact]:
 def listing(page: Page, test: Backtest) -> Listing:
     incident = page.latest
     causes = page.first.causes
-    outside = [cause for cause in causes if not cause.low <= cause.observed <= cause.high]
+    at_fault = [cause for cause in causes if cause.finding != "usual"]
     lasted = counted(incident.records, "record")
     if test.timed and incident.duration:
         lasted = duration(incident.duration)
-    looks_like = ""
+    remarks = []
+    if incident.familiar:
+        remarks.append(f"familiar: {routine(incident, test.config)}")
     if incident.similar:
-        looks_like = f'looks like "{printable(incident.similar[0].label)}"'
+        remarks.append(f'looks like "{printable(incident.similar[0].label)}"')
     return Listing(
         moment(page.started, test),
-        incident.severity,
+        page.severity,
         name(page.stream, test),
         lasted,
         incident.resolution or "still open",
-        ", ".join(printable(cause.feature) for cause in outside[:_LISTED_FEATURES] or causes[:1]),
-        looks_like,
+        ", ".join(printable(cause.feature) for cause in at_fault[:_LISTED_FEATURES] or causes[:1]),
+        "; ".join(remarks),
         incident.id,
     )
 

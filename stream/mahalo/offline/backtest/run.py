@@ -36,7 +36,7 @@ class Backtest:
         self.focus: Sampler | None = None
         """Of the worst incident's key, from that incident on. A large fleet's sample has few records of any one."""
         self.counts: Counter[str] = Counter()
-        """Records by status, and `alarms`, `incidents` and `values`."""
+        """Records by status, and `alarms`, `values` and `listed`: the incidents of any severity."""
         self.rejects: Counter[str] = Counter()
         self.worst: list[Page] = []
         self.timed = False
@@ -74,7 +74,7 @@ class Backtest:
         self.threshold = result.threshold
         by_status = np.bincount(result.status_code, minlength=len(STATUSES))
         self.counts.update(dict(zip(STATUSES, by_status.tolist(), strict=True)))
-        self.counts.update(alarms=int(result.alarm.sum()), incidents=len(sent), values=chunk.batch.values.size)
+        self.counts.update(alarms=int(result.alarm.sum()), listed=len(sent), values=chunk.batch.values.size)
         self.rejects.update(reject.reason for reject in result.rejects.values())
         self.timeline.add(chunk, outcome)
         self.sampler.add(chunk, outcome)

@@ -27,16 +27,14 @@ def fit_reference(config: Config, history: Iterable[Chunk]) -> Fitted:
     replay = Replay(config)
     pool = Pool()
     records = 0
-    incidents = 0
     for chunk in history:
-        outcome, sent = replay.process(chunk, "all" if has_counters else "alarms")
+        outcome, _ = replay.process(chunk, "all" if has_counters else "alarms")
         pool.add(outcome, rates=has_counters)
         records += len(outcome.result) - len(outcome.result.rejects)
-        incidents += len(sent)
     if not records:
         raise UserError("there are no usable records to fit on")
     _accept_modes(replay)
-    return Fitted(_warm_states(_models(config, replay, pool)), records, incidents)
+    return Fitted(_warm_states(_models(config, replay, pool)), records, len(replay.calls))
 
 
 def _accept_modes(replay: Replay) -> None:

@@ -21,6 +21,7 @@ _MAX_TIMES = 100_000  # A thinned list of times is enough to find where the late
 class Part(NamedTuple):
     scored: int
     incidents: int
+    """Warnings and criticals."""
     card: Scorecard
     losses: dict[str, float]
     """For each feature, the mean negative log likelihood of its values given the rest of their records."""
@@ -75,14 +76,12 @@ class Trials:
         sampler = Sampler()
         truth = Truth(self.cut)
         scored = np.zeros(2, np.int64)  # In the earlier and the later part.
-        incidents = np.zeros(2, np.int64)
         for chunk in self._history():
             outcome, sent = replay.process(chunk, sampler.choose(chunk))
             sampler.add(chunk, outcome)
             truth.add(chunk, outcome, sent)
             scored += np.bincount(chunk.when[outcome.result.status_code == OK] >= self.cut, minlength=2)
-            for page in sent:
-                incidents[int(page.started >= self.cut)] += 1
+        incidents = np.bincount(np.array(replay.calls) >= self.cut, minlength=2)
         sample = sampler.sample()
         earlier, later = (
             Part(int(scored[part]), int(incidents[part]), truth.scorecard(bool(part)), self._losses(sample, bool(part)))

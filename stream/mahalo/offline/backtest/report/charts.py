@@ -7,6 +7,7 @@ from scipy import special
 
 from mahalo.arrays import Flags, Floats
 from mahalo.model.baseline import Mode
+from mahalo.model.result import RANGE_SIGMAS, RELATIONSHIP, Evidence
 from mahalo.offline.backtest.closeups import Closeup
 from mahalo.offline.backtest.report.drift import Drift
 from mahalo.offline.backtest.report.plotting import (
@@ -59,7 +60,7 @@ def timeline(test: Backtest) -> Figure:
         "text": [plain(page.first.key or page.first.id) for page in pages],
         "ids": [page.first.id for page in pages],
         "mode": "markers",
-        "marker": {"size": 10, "symbol": "diamond", "color": [_SEVERITY[page.latest.severity] for page in pages]},
+        "marker": {"size": 10, "symbol": "diamond", "color": [_SEVERITY[page.severity] for page in pages]},
     }
     shades = {
         "warming": (steps["warming"] > steps["scored"], "#e5e7eb"),
@@ -95,21 +96,25 @@ def closeup(test: Backtest, shown: Closeup) -> Figure:
         "yaxis": score_axis(domain=[0, _PANEL_FILL / panels]),
         "annotations": [],
     }
-    for column, cause in enumerate(shown.page.first.causes[: panels - 1]):
-        observed, expected, spread, implied, implied_spread, _ = (part[:, column] for part in evidence)
+    for column, cause in enumerate(shown.causes):
+        own = Evidence(*(part[:, column] for part in evidence))
+        observed = own.observed
         number = column + 2
         top = 1 - (column + 0.2) / panels
         panel: Figure = {"yaxis": f"y{number}", "showlegend": column == 0}
-        # Where a record was not explained, the range is that of the nearest one that was.
-        known = np.flatnonzero(np.isfinite(expected))
+        # A record that was not explained, or whose range is an implied one, takes that of its neighbours.
+        known = np.flatnonzero(np.isfinite(own.low) & (own.finding != RELATIONSHIP))
         if len(known):
-            held = [np.interp(np.arange(len(when)), known, part[known]) for part in (expected, spread)]
+            held = [np.interp(np.arange(len(when)), known, part[known]) for part in (own.low, own.high)]
             traces += band("usual range", held[0], held[1], "rgba(37,99,235,.15)", panel)
         if cause.relationship:
-            related = panel | {"showlegend": not any(c.relationship for c in shown.page.first.causes[:column])}
+            related = panel | {"showlegend": not any(c.relationship for c in shown.causes[:column])}
             # This range moves with every record, so where it is unknown it shrinks to the observed line.
-            narrow = np.where(np.isnan(implied), observed, implied), np.nan_to_num(implied_spread)
-            traces += band("implied by the other features", *narrow, "rgba(217,119,6,.3)", related)
+            middle = np.where(np.isnan(own.implied), observed, own.implied)
+            reach = RANGE_SIGMAS * np.nan_to_num(own.implied_spread)
+            traces += band(
+                "implied by the other features", middle - reach, middle + reach, "rgba(217,119,6,.3)", related
+            )
         traces.append(lines("observed", observed, BLUE, 1.4, connectgaps=True, **panel))
         traces.append(markers("alarm", None, np.where(alarm, observed, np.nan), RED, 4) | panel)
         layout[f"yaxis{number}"] = axis("", domain=[top - _PANEL_FILL / panels, top], nticks=4)

@@ -47,7 +47,7 @@ def report(test: Backtest, subject: str) -> str:
         facts=findings.facts(test),
         timeline=charts.timeline(test) if len(test.timeline.steps()) else None,
         incidents=incidents,
-        unlisted=test.counts["incidents"] - len(incidents),
+        unlisted=test.counts["listed"] - len(incidents),
         model=sample and _model(test, sample),
         settings=as_toml(test.config, {"input", "model", "alarm", "incident"}),
         plotly=get_plotlyjs(),

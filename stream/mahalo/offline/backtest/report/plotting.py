@@ -9,7 +9,6 @@ import polars as pl
 
 from mahalo.arrays import Floats
 from mahalo.incidents.text import local_time, printable
-from mahalo.model.result import RANGE_SIGMAS
 from mahalo.offline.backtest.run import Backtest
 
 Figure = dict[str, Any]
@@ -44,12 +43,11 @@ def markers(name: str, x: Floats | None, y: Floats, colour: str, size: int) -> F
     return dots if x is None else dots | {"x": numbers(x)}
 
 
-def band(name: str, middle: Floats, spread: Floats, colour: str, options: Figure) -> list[Figure]:
-    half_width = RANGE_SIGMAS * spread
+def band(name: str, low: Floats, high: Floats, colour: str, options: Figure) -> list[Figure]:
     edge: Figure = options | {"connectgaps": True, "legendgroup": name}
     return [
-        lines(name, middle - half_width, colour, 1.5, **edge) | {"showlegend": False},
-        lines(name, middle + half_width, colour, 1.5, fill="tonexty", fillcolor=colour, **edge),
+        lines(name, low, colour, 1.5, **edge) | {"showlegend": False},
+        lines(name, high, colour, 1.5, fill="tonexty", fillcolor=colour, **edge),
     ]
 
 
