@@ -60,7 +60,7 @@ def test_check_estimates_memory_and_warm_up_and_creates_nothing(deploy):
     detector.produce([*host_records(30), b"junk"])
     checked = detector.command("check")
     assert checked.exit_code == 0, checked.output
-    for part in "1 of 181 are rejected", "6 keys and 4 features", "KB a key", "120 records a key, or 0:02:00":
+    for part in "1 rejected as malformed (not JSON", "6: h0", "4: x0", "KB a key", "120 records a key, or 0:02:00":
         assert part in checked.output
     with detector.kafka.admin() as admin:
         assert [topic for topic in admin.list_topics() if detector.topic in topic] == [detector.topic]

@@ -33,7 +33,7 @@ def test_each_way_to_log_in(deploy, broker, way):
     detector.produce(host_records(3))
     checked = detector.command("check")
     assert checked.exit_code == 0, checked.output
-    assert "6 keys" in checked.output
+    assert "6: h0" in checked.output
 
 
 def oauth(broker, server, secret="s3 cret/+"):

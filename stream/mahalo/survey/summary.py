@@ -134,7 +134,9 @@ class Summary:
         return "none: each record is a vector" + (f", about {gap:.3g} s after its key's last" if gap else "")
 
     def _used(self) -> str:
-        unused = {f"rejected as {reason}": count for reason, count in self.rejects.most_common()}
+        unused = {}
+        for reason, count in self.rejects.most_common():
+            unused[f"rejected as {reason} ({escape_controls(self.reject_examples[reason])})"] = count
         unused["have no number, or are left out by the settings"] = self.samples["left_out"]
         unused["have a stray time"] = self.samples["stray"]
         used = self.records - sum(unused.values())
