@@ -48,12 +48,12 @@ WINDOW = {"start": "2023-11-15T12:00:00", "duration": "2m"}
 
 
 def test_an_incident_inside_a_window_stays_muted():
-    assert [each.muted for each in track([EXTREME] * 5 + [QUIET] * 30, {"maintenance": [WINDOW]})] == [True, True]
+    assert [each.muted for each in track([EXTREME] * 5 + [QUIET] * 30, {"maintenance": [WINDOW]})] == [True] * 3
 
 
 def test_an_incident_that_outlasts_a_window_is_unmuted():
     incidents = track([EXTREME] * 15, {"maintenance": [WINDOW]})
-    assert [(each.last_offset, each.muted) for each in incidents] == [(0, True), (12, False)]
+    assert [(each.last_offset, each.muted) for each in incidents] == [(0, True), (4, True), (12, False)]
 
 
 def test_an_incident_from_before_a_window_is_heard_to_the_end():

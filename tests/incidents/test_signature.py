@@ -10,7 +10,7 @@ from mahalo.model.result import Evidence
 
 def departed(observed, implied=0.0, spread=1.0):
     observed = np.atleast_2d(np.array(observed, float))
-    parts = np.broadcast_arrays(observed, 0.0, spread, implied, spread, 0.0)
+    parts = np.broadcast_arrays(observed, 0.0, spread, implied, spread, 0.0, 0.0, -3.0, 3.0)
     return departures(SimpleNamespace(evidence=Evidence(*parts)), np.arange(len(observed)))
 
 

@@ -74,7 +74,9 @@ def test_a_much_bigger_one_is_not_normal(index):
 def test_a_silenced_one_that_goes_on_too_long_is_sent(index):
     incidents = run([BACKUP], silencing(index), length=150)[0]
     assert incidents[0].muted
-    assert next(i.alarms for i in incidents if not i.muted and i.severity != "info") == 64
+    labelled = next(case.alarms for case, label in index.examples.values() if label.normal)
+    first_check_past_twice = next(count for count in (32, 64, 128) if count > 2 * labelled)
+    assert next(i.alarms for i in incidents if not i.muted and i.severity != "info") == first_check_past_twice
 
 
 def test_a_close_fault_outweighs_a_normal(index):

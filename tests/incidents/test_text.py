@@ -51,6 +51,23 @@ def test_figures_have_the_digits_that_tell_them_apart(figures, line):
     assert cause_lines(incident(causes=[Cause("x", *figures, False)])) == [line]
 
 
+@pytest.mark.parametrize(
+    ("finding", "line"),
+    [
+        ("frozen", "x is frozen at 5."),
+        ("missing", "x is missing. Its last value was 5."),
+        ("noisier", "x is noisier than usual. It is now 5, and usually 1 to 9."),
+        ("steadier", "x moves far less than usual. It is now 5."),
+        ("jumped", "x jumped far more than it usually does. It is now 5."),
+        ("shifted up", "x has shifted up: it is 5, and stays high within its range of 1 to 9."),
+        ("shifted down", "x has shifted down: it is 5, and stays low within its range of 1 to 9."),
+    ],
+)
+def test_what_a_range_cannot_show_is_put_in_words(finding, line):
+    causes = [Cause("x", 5, 1, 9, False, finding), Cause("untouched", 5, 1, 9, False)]
+    assert cause_lines(incident(causes=causes)) == [line]
+
+
 def test_hostile_keys_stay_text():
     config = Config(incident={"dashboard": "https://grafana.example/?key={key}"})
     text = render(incident("a\nRESOLVED\x1b[2J&b=\u202e" + "x" * 5000, id="i"), config)

@@ -10,7 +10,6 @@ from mahalo.incidents import waits
 from mahalo.incidents.waits import Wait
 from mahalo.model.calibration import STRANGE
 from mahalo.model.jit import entry, inline
-from mahalo.model.result import Result
 
 LANES = 3
 """The most episodes that a key has at once. A further fault joins the newest."""
@@ -26,6 +25,7 @@ SEVERE = 6.0
 DRAIN = 0.02
 """What each record without an alarm takes away."""
 BARE = (STRANGE - ALLOWANCE) / SPAN
+"""What an alarm right at the threshold adds."""
 JOIN_RECORDS = 20
 """An onset this soon after another belongs to the same fault, which is still spreading."""
 
@@ -94,12 +94,6 @@ class Alarms(NamedTuple):
     at_fault: Flags
     """(alarms, features): whether anything is wrong with each feature of `ids`."""
     ids: Floats
-
-
-def rescaled(result: Result, rows: Ints, *, distances: bool) -> Floats:
-    """The scores of these alarms, as if the threshold were the default one."""
-    ratio: Floats = np.minimum(result.score[rows] / result.threshold, EXTREME)
-    return STRANGE * (ratio * ratio if distances else ratio)  # A log probability grows with the square of a distance.
 
 
 @entry
@@ -279,13 +273,3 @@ def _count_quiet(episode: Any, now: float, limits: Limits) -> int:
     episode.evidence = max(episode.evidence - DRAIN, 0)
     faded = not episode.level and not episode.evidence
     return RECOVERED if faded or waits.is_over(limits.recovery, now - episode.last_at, episode.quiet) else UNCHANGED
-
-
-@entry
-def fill_forward(slots: Ints, marks: Ints, latest: Ints) -> None:
-    """Give each row whose mark is -1 the `latest` mark of its slot."""
-    for row, slot in enumerate(slots):
-        if slot >= 0:
-            if marks[row] >= 0:
-                latest[slot] = marks[row]
-            marks[row] = latest[slot]

@@ -21,6 +21,8 @@ CHIEF_SHARE = 0.25
 """An episode is judged by its CHIEF_TERMS worst features, as far as they have this share of the worst one's blame."""
 TOLERANCE_SHARE = 0.05
 """On schedule is within ON_TIME_SECONDS and this share of the period, or within a record."""
+TURNS = 3
+"""A period that is not the calendar's must have been kept this many times, since any two episodes define one."""
 ECHO_RECORDS = 100
 """A brief repeat so soon after an episode is an aftershock of it, of which people already know."""
 REMEMBERED = 32
@@ -133,15 +135,18 @@ def _calendar_period(trace: Trace, earlier: list[Trace], zone: str) -> float | N
 
 
 def _steady_period(trace: Trace, earlier: list[Trace]) -> float | None:
-    """The period, if it came one, two and three of them ago."""
+    """The period, if it came at each of the last TURNS multiples of one."""
     agos = [_ago(trace, past) for past in earlier]
     for past in reversed(earlier):
         period = _ago(trace, past)
-        tolerance = TOLERANCE_SHARE * period
+        # The more episodes there were between the turns, the likelier that some fall on them by chance.
+        within_turns = sum(ago <= (TURNS + TOLERANCE_SHARE) * period for ago in agos)
+        tolerance = TOLERANCE_SHARE * period * TURNS / max(within_turns, TURNS)
         if trace.time is not None:
             tolerance = min(tolerance, ON_TIME_SECONDS)
         tolerance = max(tolerance, _cadence(trace, past))
-        if period > 0 and all(any(abs(ago - turns * period) <= tolerance for ago in agos) for turns in (2, 3)):
+        due = [turn * period for turn in range(2, TURNS + 1)]
+        if period > 0 and all(any(abs(ago - time) <= tolerance for ago in agos) for time in due):
             return period
     return None
 

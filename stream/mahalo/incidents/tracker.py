@@ -1,31 +1,28 @@
 """Turns the alarms of one partition or file into incidents."""
 
-from dataclasses import replace
+from collections.abc import Iterator
 from math import isfinite
 from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
-from numpy.typing import NDArray
 
 from mahalo.arrays import Flags, Ints
 from mahalo.config import Config
 from mahalo.config.alerting import RECOVERY_RECORDS
-from mahalo.incidents import dossier, episodes, routine, rules
+from mahalo.incidents import dossier, episodes, inputs, routine, rules
+from mahalo.incidents.columns import IncidentColumns
 from mahalo.incidents.dossier import Departure, Dossier
-from mahalo.incidents.episodes import ADOPTED, CHANGED, CRITICAL, EPISODE, KEY, RECOVERED, Alarms, Limits, Rows
+from mahalo.incidents.episodes import ADOPTED, CHANGED, CRITICAL, EPISODE, KEY, RECOVERED, Limits
 from mahalo.incidents.incident import Incident, Resolution, incident_id
 from mahalo.incidents.routine import Trace
 from mahalo.incidents.signature import CHECKPOINTS, SAMPLED, departures
 from mahalo.incidents.similar import Library
 from mahalo.incidents.slots import Slots
 from mahalo.incidents.waits import Wait
-from mahalo.model.features import identify
-from mahalo.model.result import USUAL, Result
+from mahalo.model.result import Result
 from mahalo.records.batch import Batch
 
-_LARGEST_SCORE = 1e100
-"""A fixed threshold makes the distance the score, and that may be infinite, which JSON cannot hold."""
 _SKETCHED = frozenset(SAMPLED.tolist())
 _CHECKPOINTS = frozenset(CHECKPOINTS.tolist())
 _SAMPLED = np.isin(np.arange(SAMPLED[-1]), SAMPLED)
@@ -75,35 +72,31 @@ class Tracker:
         """Returns the result with each row's open incident, and the incidents that open, change or end, in order."""
         if not (self._timed or self._slots.of or result.alarm.any()):
             return result, []
-        alarming = np.flatnonzero(result.alarm)
         slots = self._claim_slots(batch, result)
-        columns = _Columns(len(batch), len(self._slots.table))
-        for slot in slots[slots >= 0][self._slots.table["episodes"]["level"][slots[slots >= 0]].any(axis=1)].tolist():
+        tracked = slots[slots >= 0]
+        columns = IncidentColumns(len(batch), len(self._slots.table))
+        has_incident = self._slots.table["episodes"]["level"][tracked].any(axis=1)
+        for slot in tracked[has_incident].tolist():
             columns.start(slot, self._newest(self._slots.keys[slot]))
 
-        rows = self._rows(batch, result, slots, alarming)
-        alarms = self._alarms(result, alarming)
+        rows = inputs.rows_of(self._config, batch, result, slots)
+        alarms = inputs.alarms_of(self._config, result)
         found, copies = episodes.accumulate(self._slots.table, rows, alarms, self._limits, _SAMPLED)
-        looked_at = found["row"][found["change"] < RECOVERED]
-        looks = (
-            iter(())
-            if not len(looked_at)
-            else zip(departures(result, looked_at), dossier.chief_departures(result, looked_at), strict=True)
-        )
+        looks = _looks(result, found["row"][found["change"] < RECOVERED])
         incidents = []
         for (row, lane, change), episode in zip(found.tolist(), copies, strict=True):
             event = _Event(self._slots.keys[rows.slots.item(row)], lane, change, episode, row)
+            incident: Incident | None = None
             if change in _ENDINGS:
-                incident: Incident | None = self._resolve(
-                    event.key, lane, episode, _ENDINGS[change], batch.offsets.item(row)
-                )
+                incident = self._resolve(event.key, lane, episode, _ENDINGS[change], batch.offsets.item(row))
             else:
                 self._note(event, result, *next(looks))
-                incident = self._revise(event, batch, result) if episode["level"] else None
+                if episode["level"]:
+                    incident = self._revise(event, batch, result)
             if incident:
                 incidents.append(incident)
                 columns.change(row, self._newest(event.key))
-        self._drop_finished(slots[slots >= 0])
+        self._drop_finished(tracked)
         return columns.added_to(result, rows.slots), incidents
 
     def close(self, key: str, reason: Resolution) -> list[Incident]:
@@ -169,39 +162,6 @@ class Tracker:
             slots[code] = self._slots.claim(names[code])
         return slots
 
-    def _rows(self, batch: Batch, result: Result, slots: Ints, alarming: Ints) -> Rows:
-        places = np.full(len(batch), -1)
-        places[alarming] = np.arange(len(alarming))
-        # Copies all have one array type, whatever a reader made, so the kernel is compiled once.
-        return Rows(
-            slots=slots[batch.keys.codes],
-            score=np.minimum(result.score, _LARGEST_SCORE),
-            adopted=np.array(result.adopted),
-            muted=rules.muted(self._config, batch.keys, batch.times),
-            times=np.array(batch.times),
-            offsets=np.array(batch.offsets),
-            alarm=places,
-        )
-
-    def _alarms(self, result: Result, rows: Ints) -> Alarms:
-        features = identify(result.features)
-        dismissed, plain = rules.judge(result, rows, self._config.incident.rule)
-        onset = np.ones(len(rows)) if result.onset is None else result.onset[rows]
-        lead = np.zeros(len(rows))
-        if result.onset is not None and onset.any():
-            columns = result.ranking(rows[onset > 0], 1)[:, 0]
-            lead[onset > 0] = features.ids[np.argsort(features.columns)[columns]]
-        return Alarms(
-            score=episodes.rescaled(result, rows, distances=not isinstance(self._config.alarm.threshold, str)),
-            dismissed=dismissed,
-            plain=plain,
-            onset=onset,
-            temporal=np.zeros(len(rows), bool) if result.temporal is None else result.temporal[rows],
-            lead=lead,
-            at_fault=np.ascontiguousarray(result.evidence.finding[rows][:, features.columns] > USUAL),
-            ids=features.ids,
-        )
-
     def _note(self, event: _Event, result: Result, logs: Ints, chief: list[Departure]) -> None:
         """Add the event's record to the dossier of its episode."""
         lanes = self._dossiers.setdefault(event.key, {})
@@ -229,13 +189,8 @@ class Tracker:
             own.trace.time = _known(batch.times.item(event.row))
             own.trace.first = result.number.item(event.row)
             own.trace.last = own.trace.first - int(episode["records"])  # `_resolve` adds the records.
-        familiar = None
-        if not own.is_news:
-            memory = self._memories.get(event.key, [])
-            familiar = routine.recognise(
-                own.trace, memory, self._config.model.timezone, brief=episode["level"] < CRITICAL
-            )
-            own.is_news = familiar is None
+        familiar = None if own.is_news else self._recognise(event, own.trace)
+        own.is_news = familiar is None
 
         if before:
             changed = event.change == CHANGED or (before.familiar and not familiar)
@@ -251,6 +206,11 @@ class Tracker:
                 return None
         own.incident = incident
         return incident
+
+    def _recognise(self, event: _Event, trace: Trace) -> routine.Familiar | None:
+        memory = self._memories.get(event.key, [])
+        brief = event.episode["level"] < CRITICAL
+        return routine.recognise(trace, memory, self._config.model.timezone, brief=brief)
 
     def _describe(self, event: _Event, batch: Batch, result: Result, familiar: routine.Familiar | None) -> Incident:
         episode = event.episode
@@ -310,41 +270,14 @@ class Tracker:
         self._dossiers.pop(key, None)
 
 
-class _Columns:
-    """Works out each row's open incident, from those at the start of a batch and the changes on the way."""
-
-    def __init__(self, rows: int, slots: int) -> None:
-        self._ids: list[str | None] = [None]
-        self._severities: list[str | None] = [None]
-        self._by_slot = np.zeros(slots, np.int64)
-        self._by_row = np.full(rows, -1)
-
-    def start(self, slot: int, incident: Incident | None) -> None:
-        self._by_slot[slot] = self._add(incident)
-
-    def change(self, row: int, incident: Incident | None) -> None:
-        self._by_row[row] = self._add(incident)
-
-    def added_to(self, result: Result, slots: Ints) -> Result:
-        if len(self._ids) == 1:
-            return result
-        episodes.fill_forward(slots, self._by_row, self._by_slot)
-        marks = np.maximum(self._by_row, 0)
-        return replace(result, incident=_objects(self._ids)[marks], severity=_objects(self._severities)[marks])
-
-    def _add(self, incident: Incident | None) -> int:
-        self._ids.append(incident.id if incident else None)
-        self._severities.append(incident.severity if incident else None)
-        return len(self._ids) - 1
-
-
-def _objects(values: list[str | None]) -> NDArray[np.object_]:
-    return np.array(values, object)
+def _looks(result: Result, rows: Ints) -> Iterator[tuple[Ints, list[Departure]]]:
+    """What each of these rows adds to a sketch and to a trace. Nothing is computed until one is asked for."""
+    yield from zip(departures(result, rows), dossier.chief_departures(result, rows), strict=True)
 
 
 def _verdict(incident: Incident) -> object:
     """What is worth a message when it changes."""
-    return [match.label for match in incident.similar[:1]], incident.severity, incident.muted
+    return [match.label for match in incident.similar[:1]], incident.severity, incident.muted, not incident.familiar
 
 
 def _counts(episode: Any) -> dict[str, float | None]:

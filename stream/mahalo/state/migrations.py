@@ -76,7 +76,8 @@ def _tracked(tracked: Data) -> Data:
     if old["level"]:
         counts["onset_at"] = old["records"]
     incident = tracked["incident"] and _incident(tracked["incident"])
-    episode = {"lane": 0, "counts": counts, "sketch": tracked["sketch"], "trace": {}, "incident": incident}
+    trace = {"time": old["started"]}
+    episode = {"lane": 0, "counts": counts, "sketch": tracked["sketch"], "trace": trace, "incident": incident}
     return key | {"episodes": [episode | {"is_news": bool(incident)}]}
 
 
