@@ -3,7 +3,7 @@
 rule_files: [rules.yml]
 
 tests:
-  - name: an incident alerts once although two members report it, unless it is muted
+  - name: an incident alerts once although two members report it, unless it is muted or info
     interval: 1m
     input_series:
       - series: mahalo_incident_peak{detector="bad",instance="a",source="t[0]",key="web-1",kind="anomaly",severity="critical",muted="false"}
@@ -11,6 +11,8 @@ tests:
       - series: mahalo_incident_peak{detector="bad",instance="b",source="t[0]",key="web-1",kind="anomaly",severity="critical",muted="false"}
         values: _ 45 stale
       - series: mahalo_incident_peak{detector="good",source="t[0]",key="web-2",kind="anomaly",severity="warning",muted="true"}
+        values: 9x3
+      - series: mahalo_incident_peak{detector="good",source="t[0]",key="web-3",kind="anomaly",severity="info",muted="false"}
         values: 9x3
     alert_rule_test:
       - alertname: MahaloIncident

@@ -4,7 +4,7 @@ groups:
   - name: mahalo-incidents
     rules:
       - alert: MahaloIncident
-        expr: max by (detector, source, key, severity) (mahalo_incident_peak{kind="anomaly",muted="false"})
+        expr: max by (detector, source, key, severity) (mahalo_incident_peak{kind="anomaly",muted="false",severity!="info"})
         annotations:
           summary: "{{ $labels.detector }} / {{ or $labels.key $labels.source }} has an open incident."
 

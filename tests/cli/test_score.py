@@ -38,7 +38,7 @@ def test_each_row_gets_the_detector_s_result(table):
     np.testing.assert_allclose(np.array([row["distance"] for row in found], float), expected.distance)
     assert found[0] == {
         **{"key": "=1+1", "time": "2027-01-15T08:00:00+00:00", "status": "warming", "alarm": False},
-        **dict.fromkeys(["reason", "detail", "distance", "score", "top_features"]),
+        **dict.fromkeys(["reason", "detail", "distance", "score", "top_features", "incident", "severity"]),
     }
     assert (found[300]["status"], found[300]["reason"]) == ("rejected", "no_features")
     assert (found[-1]["alarm"], found[-1]["top_features"]) == (True, ["=b"])

@@ -2,6 +2,7 @@ from math import nan
 
 import pytest
 
+from mahalo.incidents.routine import Familiar
 from mahalo.incidents.signature import Match
 from mahalo.model.result import Cause
 from mahalo.observe.server import serve
@@ -88,6 +89,17 @@ def test_users_text_stays_text_and_odd_numbers_break_nothing(page):
         assert shown(page, "#open tr", "1,000,000,007expected 1,000,000,000 to 1,000,000,002")
         assert texts(page, "img") == errors(page) == []
         assert page.execute_script("return document.documentElement.scrollWidth <= innerWidth")
+
+
+def test_a_finding_and_a_routine_are_put_in_words(page):
+    causes = [Cause("flow", 5, 1, 9, False, "frozen"), Cause("untouched", 5, 1, 9, False)]
+    familiar = incident(severity="info", causes=causes, familiar=Familiar(earlier=12, period=86400))
+    watched = monitor()
+    watched.report({"t[0]": report([familiar])})
+    with serve(watched) as url:
+        page.get(url)
+        shown(page, "#open", "Familiar: like 12 earlier ones, daily at about 22:13.")
+        assert texts(page, "#open tr") == ["flow5frozen; expected 1 to 9"]
 
 
 def test_a_storm_shows_the_worst_and_counts_the_rest(page):

@@ -98,7 +98,7 @@ def test_people_get_one_message_for_a_storm_and_machines_every_incident(notifier
     with Webhook() as chat, Webhook(status=202) as pager:
         grouped = [{"format": "slack", "url": chat.url}, {"format": "pagerduty", "url": pager.url, "secret": "R"}]
         sink = notifier(*({**each, "group_wait": 0.2} for each in grouped), {"format": "alertmanager", "url": hook.url})
-        storm = [incident(f"web-{number}") for number in range(800)]
+        storm = [incident(f"web-{number}", severity="critical") for number in range(800)]
         sink.send(storm)
         assert "800 keys" in chat.wait(1)[0].json["text"]
         pager.wait(1)
@@ -108,6 +108,27 @@ def test_people_get_one_message_for_a_storm_and_machines_every_incident(notifier
     assert [each.json["text"].split()[0] for each in chat.requests] == ["FIRING", "RESOLVED"]
     assert [each.json["event_action"] for each in pager.requests] == ["trigger", "resolve"]
     assert len({each.json["dedup_key"] for each in pager.requests}) == 1
+
+
+def test_alertmanager_ends_an_adopted_incident_under_the_severity_that_it_had(notifier, hook):
+    sink, opened = notifier({"format": "alertmanager", "url": hook.url}), incident(severity="critical")
+    sink.send([opened])
+    hook.wait(1)
+    sink.send([opened.revised(severity="info", resolution="adopted")])
+    sink.close(60)
+    [ended] = hook.requests[-1].json
+    assert ended["labels"] == hook.requests[0].json[0]["labels"]
+    assert ended["annotations"]["summary"].startswith("RESOLVED")
+
+
+def test_two_incidents_of_a_key_that_are_found_again_each_carry_on_one(notifier, hook):
+    saved = {"receivers": {"json": {"told": {"old-1": "web", "old-2": "web"}}}}
+    found = [incident("web", id="new-1"), incident("web", id="new-2")]
+    sink = notifier({"url": hook.url})
+    sink.restore(SOURCE, saved, found)
+    sink.send(each.revised(resolution="recovered") for each in found)
+    sink.close(60)
+    assert [each.json["id"] for each in hook.requests] == ["old-1-resolved", "old-2-resolved"]
 
 
 def test_closing_sends_what_waits_for_company(notifier, hook):

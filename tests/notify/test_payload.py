@@ -1,10 +1,11 @@
 from mahalo.config import Config
 from mahalo.incidents.incident import Incident
+from mahalo.incidents.routine import Familiar
 from mahalo.incidents.signature import Match
 from mahalo.model.result import Cause
 from mahalo.notify import payload
 
-CAUSE = {"feature": "disk", "observed": 48.0, "low": 4.0, "high": 9.0, "relationship": True}
+CAUSE = {"feature": "disk", "observed": 48.0, "low": 4.0, "high": 9.0, "relationship": True, "finding": "relationship"}
 MATCH = {"label": "full disk", "normal": False, "incident": "1a", "key": "web-2", "started": None, "similarity": 0.9}
 FACTS = {
     "id": "9f2c",
@@ -35,5 +36,12 @@ def test_the_event_has_the_fields_that_were_released():
         "id": "9f2c-resolved",
         "type": "incident.resolved",
         "timestamp": "2001-09-09T01:50:40+00:00",
-        "data": FACTS | {"causes": [CAUSE], "similar": [MATCH], "duration": 240.0},
+        "data": FACTS | {"causes": [CAUSE], "similar": [MATCH], "duration": 240.0, "familiar": None},
     }
+
+
+def test_a_familiar_incident_says_why():
+    familiar = Incident(**FACTS, causes=[], familiar=Familiar(earlier=12, period=86400))
+    data = payload.event(familiar, Config())["data"]
+    assert data["familiar"] == {"earlier": 12, "period": 86400}
+    assert "Familiar: like 12 earlier ones, daily at about 01:46." in data["text"]

@@ -7,6 +7,7 @@ import standardwebhooks
 
 from mahalo.config import Config
 from mahalo.errors import UserError
+from mahalo.incidents.routine import Familiar
 from mahalo.notify.receivers import senders
 from tests.incidents.scripted import NOON, incident
 from tests.servers.webhook import Webhook
@@ -30,7 +31,7 @@ def test_json_is_versioned_and_signed_with_each_secret(monkeypatch):
     with pytest.raises(standardwebhooks.WebhookVerificationError):
         standardwebhooks.Webhook(WRONG).verify(request.body, request.headers)
     assert (event["version"], event["type"], event["timestamp"]) == (1, "incident.opened", "2023-11-15T12:04:00+00:00")
-    cause = {"feature": "disk.await_ms", "observed": 48, "low": 4, "high": 9, "relationship": False}
+    cause = {"feature": "disk.await_ms", "observed": 48, "low": 4, "high": 9, "relationship": False, "finding": "high"}
     assert (event["data"]["key"], event["data"]["duration"], event["data"]["causes"][0]) == ("wëb", 240, cause)
     assert event["data"]["text"].startswith("FIRING hosts / wëb")
 
@@ -73,6 +74,28 @@ def test_a_topic_gets_the_json_event_keyed_by_incident():
     sender.send([incident()])
     [(topic, key, value)] = published
     assert (topic, key, json.loads(value)) == ("pages", b"id-web-0412", sent(incident())[0].json)
+
+
+@pytest.mark.parametrize(
+    ("settings", "wanted"),
+    [
+        ({"format": "json"}, "familiar normal warning critical"),
+        ({"format": "slack"}, "normal warning critical"),
+        ({"format": "alertmanager"}, "normal warning critical"),
+        ({"format": "pagerduty", "secret": "R"}, "critical"),
+        ({"format": "pagerduty", "secret": "R", "min_severity": "warning"}, "warning critical"),
+        ({"format": "slack", "min_severity": "info"}, "familiar normal warning critical"),
+    ],
+)
+def test_what_each_receiver_wants(settings, wanted):
+    [sender] = senders(Config(notify=[{"url": "http://127.0.0.1/", **settings}]))
+    incidents = [
+        incident("familiar", severity="info", familiar=Familiar(earlier=3, period=86400)),
+        incident("normal", severity="info"),
+        incident("warning"),
+        incident("critical", severity="critical"),
+    ]
+    assert [each.key for each in incidents if sender.wants(each)] == wanted.split()
 
 
 def test_receivers_get_distinct_names():

@@ -89,6 +89,16 @@ def test_a_storm_of_50000_keys_names_only_the_worst_and_the_pinned():
     assert named == {f"host-{n}" for n in [*range(100), *range(49_980, 50_000)]}
 
 
+def test_the_worse_of_a_keys_incidents_has_the_series_that_they_share():
+    watched = monitor()
+    watched.report({"t[0]": report([incident(peak=50), incident(id="other", peak=5)])})
+    values = scraped(watched)
+    assert (values["incidents_open",], values["incident_peak", "web-1", "anomaly", "false", "warning", "t[0]"]) == (
+        2,
+        50,
+    )
+
+
 def test_muted_incidents_do_not_crowd_out_one_that_should_page():
     watched = monitor()
     muted = [incident(f"k{n}", severity="critical", muted=True) for n in range(200)]

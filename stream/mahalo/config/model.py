@@ -43,7 +43,7 @@ class ModelSettings(Section):
     """The IANA time zone whose clock the season follows."""
     adopt_after: Annotated[Span, at_least(10)] | None = None
     """How long a change must last to become the new normal: 10 or more records, or a duration such as "6h". By
-    default a day, or less for a young key, and 1,500 records if they have no time."""
+    default 12 hours, or less for a young key, and 1,500 records if they have no time."""
     reference: Path | None = None
     """A file from `mahalo fit`. New keys start from it and need no warm-up."""
     frozen: bool = False

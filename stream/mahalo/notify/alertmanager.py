@@ -36,6 +36,10 @@ class Alertmanager(Sender):
         self._sent: OrderedDict[str, _Sent] = OrderedDict()
         """By id, the longest ago first."""
 
+    def sequel(self, known: Incident, incident: Incident) -> Incident:
+        # An adopted incident ends as `info`, but the alert to end is the one with the severity that it had.
+        return incident.changed(severity=known.severity) if incident.resolution == "adopted" else incident
+
     def send(self, incidents: list[Incident]) -> None:
         alerts = [self._alert(incident, over=bool(incident.resolution)) for incident in incidents]
         for incident in incidents:

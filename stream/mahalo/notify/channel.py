@@ -61,7 +61,7 @@ class Channel:
                 if not known:
                     self._queue(self._grouper.add(incident.announced(), time.monotonic()))
                 elif incident.event != "opened" or self._sender.repeats:
-                    self._queue(self._grouper.add(incident, time.monotonic()))
+                    self._queue(self._grouper.add(self._sender.sequel(known, incident), time.monotonic()))
             self._lock.notify()
 
     def told(self, source: str) -> list[Incident]:

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -149,12 +150,15 @@ class Notifier:
 
 
 def _former_ids(saved: Mapping[str, Any], incidents: list[Incident]) -> dict[str, str]:
-    """An open incident that no receiver knows of carries on its key's last one, if that is known and has vanished."""
+    """An open incident that no receiver knows of carries on one of its key's that is known and has vanished."""
     told = {id: key for share in saved.get("receivers", {}).values() for id, key in share.get("told", {}).items()}
     former = {each.id: id for each in incidents if (id := saved.get("former_ids", {}).get(each.id))}
     still_open = {former.get(each.id, each.id) for each in incidents}
-    vanished = {key: id for id, key in told.items() if id not in still_open}
+    vanished: defaultdict[str, list[str]] = defaultdict(list)
+    for id, key in told.items():
+        if id not in still_open:
+            vanished[key].append(id)
     for each in incidents:
-        if each.kind == "anomaly" and each.key in vanished and former.get(each.id, each.id) not in told:
-            former[each.id] = vanished[each.key]
+        if each.kind == "anomaly" and vanished[each.key] and former.get(each.id, each.id) not in told:
+            former[each.id] = vanished[each.key].pop(0)
     return former

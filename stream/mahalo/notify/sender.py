@@ -57,6 +57,10 @@ class Sender(ABC):
         least = self.settings.min_severity or self.default_severity
         return not incident.muted and RANK[incident.severity] >= RANK[least]
 
+    def sequel(self, known: Incident, incident: Incident) -> Incident:
+        """A change of an incident, as it is sent to a receiver that knows it as `known`."""
+        return incident
+
     @abstractmethod
     def send(self, incidents: list[Incident]) -> None:
         """Raises `DeliveryError` unless the receiver took them."""

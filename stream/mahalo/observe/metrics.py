@@ -64,14 +64,14 @@ class Collector:
     def _incidents(self, totals: Totals) -> Iterator[Metric]:
         labels = "source", "key", "kind", "severity", "muted"
         peaks = {}
-        for incident in totals.worst:
+        for incident in reversed(totals.worst):  # Where a key's incidents share a series, the most urgent has it.
             muted = str(incident.muted).lower()
             peaks[incident.source, incident.key, incident.kind, incident.severity, muted] = incident.peak
         yield self._family("incidents_open", "Incidents that are open.", totals.open)
         yield self._family("incident_events_total", "Changes of incidents.", self._monitor.events, "event")
         yield self._family("incident_peak", "Peak score of the worst open ones.", peaks, *labels)
         causes = {}
-        for incident in totals.worst[:EXPLAINED_INCIDENTS]:
+        for incident in reversed(totals.worst[:EXPLAINED_INCIDENTS]):
             for cause in incident.causes[:EXPLAINED_FEATURES]:
                 causes[incident.source, incident.key, cause.feature] = cause
         for name, part, text in (

@@ -5,6 +5,9 @@ from itertools import islice
 
 from pydantic_core import to_json
 
+from mahalo.config import Config
+from mahalo.incidents import text
+from mahalo.incidents.incident import Incident
 from mahalo.model.result import STATUSES
 from mahalo.observe.monitor import CHART_SECONDS, Monitor
 from mahalo.observe.summaries import Peaks
@@ -25,7 +28,7 @@ def status(monitor: Monitor) -> bytes:
         "unready": monitor.unready(),
         "conflict": monitor.conflict(),
         **totals._asdict(),
-        "worst": [incident.model_dump() for incident in totals.worst],
+        "worst": [_incident(incident, monitor.config) for incident in totals.worst],
     }
     with monitor.lock:
         state = {
@@ -44,9 +47,13 @@ def status(monitor: Monitor) -> bytes:
             ],
             "top": _scores(monitor.key_scores(), SHOWN_KEYS),
             "opened": monitor.events["opened"],
-            "recent": [incident.model_dump() for incident in reversed(monitor.recent)],
+            "recent": [_incident(incident, monitor.config) for incident in reversed(monitor.recent)],
         }
     return to_json(state | unlocked, inf_nan_mode="null")
+
+
+def _incident(incident: Incident, config: Config) -> dict[str, object]:
+    return incident.model_dump() | {"routine": text.routine(incident, config)}
 
 
 def _scores(peaks: Peaks, limit: int) -> list[dict[str, object]]:

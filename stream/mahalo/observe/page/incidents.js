@@ -38,10 +38,14 @@ export function resolvedRow(incident) {
 }
 
 const outside = ({ observed, low, high }) => !(low <= observed && observed <= high);
+// Findings that a value and its range do not show.
+const WORDED = ["jumped", "shifted up", "shifted down", "noisier", "steadier", "frozen", "missing"];
+const worded = ({ finding }) => WORDED.includes(finding);
+const atFault = (cause) => outside(cause) || worded(cause);
 
-// The features that left their expected range. If none did, only their pattern is strange: show the most responsible.
+// The features at fault. If none is, only their pattern is strange: show the most responsible.
 function telling({ causes }) {
-  return causes.some(outside) ? causes.filter(outside) : causes.slice(0, 3);
+  return causes.some(atFault) ? causes.filter(atFault) : causes.slice(0, 3);
 }
 
 function badges({ severity, muted }) {
@@ -57,7 +61,7 @@ function when({ started, latest }) {
 function explanation(incident) {
   if (incident.kind === "silence") return html("p", { class: "note" }, "This key stopped reporting.");
   const causes = telling(incident);
-  const { similar, alarms, records, peak, source, offset, id } = incident;
+  const { routine, similar, alarms, records, peak, source, offset, id } = incident;
   const related = causes.filter((cause) => cause.relationship).map((cause) => cause.feature);
   return [
     html("p", { class: "note" }, `${count(alarms)} of ${count(records)} records alarmed, peak score ${number(peak)}`),
@@ -68,8 +72,9 @@ function explanation(incident) {
         { class: "note" },
         `Within the usual range, but out of step with the other features: ${related.join(", ")}`,
       ),
-    !causes.some(outside) &&
+    !causes.some(atFault) &&
       html("p", { class: "note" }, "Each feature is within its usual range. Their pattern is not."),
+    routine ? html("p", { class: "note" }, `Familiar: ${routine}.`) : false,
     ...similar.slice(0, 2).map(lookAlike),
     html("footer", {}, html("code", { title: "The id for mahalo label" }, id), html("span", {}, `${source}@${offset}`)),
   ];
@@ -84,13 +89,14 @@ function causeRow(cause) {
   const { feature, observed, low, high, relationship } = cause;
   // Enough digits to tell the ends of a narrow range apart.
   const digits = Math.min(Math.max(Math.ceil(Math.log10(Math.abs(high) / (high - low))) + 1 || 0, 3), 12);
+  const expected = `expected ${number(low, digits)} to ${number(high, digits)}`;
   return html(
     "tr",
-    { class: relationship ? "related" : outside(cause) ? "outside" : "" },
+    { class: relationship ? "related" : atFault(cause) ? "outside" : "" },
     html("th", { scope: "row" }, feature),
     html("td", { class: "observed" }, number(observed, digits)),
     html("td", { class: "band" }, band(observed, low, high)),
-    html("td", { class: "note" }, `expected ${number(low, digits)} to ${number(high, digits)}`),
+    html("td", { class: "note" }, worded(cause) ? `${cause.finding}; ${expected}` : expected),
   );
 }
 
