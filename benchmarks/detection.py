@@ -110,7 +110,8 @@ def mean(values: Iterable[float]) -> float:
 
 def score(path: Path, columns: list[str]) -> pl.DataFrame:
     """What `mahalo score` writes for the stream without its answers."""
-    config = Config(input={"time": "timestamp" if "timestamp" in columns else None, "ignore": list(ANSWERS)})
+    answers = [name for name in ANSWERS if name in columns]
+    config = Config(input={"time": "timestamp" if "timestamp" in columns else None, "ignore": answers})
     explain = "all" if "causes" in columns else "alarms"
     pipeline = Pipeline(config, "stream")
     outcomes = (pipeline.process(batch, explain=explain) for batch in files.read(path, config.input))
