@@ -49,7 +49,7 @@ def test_counters_are_pooled_as_rates():
 
 
 def test_a_mode_that_clean_history_adopted_is_accepted():
-    fitted(fleet(2500, hosts=1, faults=[(0, 1000, 2499)]))
+    fitted(fleet(2200, hosts=1, faults=[(0, 1000, 2199)]))
     text = mahalo("inspect", "--reference", "reference.mahalo").stdout
     assert re.search(r"Modes +2:", text)
     assert "adopted" not in text

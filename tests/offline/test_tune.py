@@ -52,8 +52,38 @@ def test_a_drifting_stream_gets_a_short_memory_and_a_steady_one_keeps_its_own():
     assert "More history stops helping at about 100 records" in text
 
 
+def softened(table, size):
+    """The labelled faults at this many deviations."""
+    return table.with_columns(pl.col("x0") + (size - 12) * pl.col("label"))
+
+
+def test_a_tight_budget_lowers_the_sensitivity_and_nothing_else():
+    table = softened(fleet(1500, hosts=12, faults=[(n, 450 + 80 * n, 452 + 80 * n) for n in range(12)]), 9)
+    _, config = tuned(table, "--incidents", "1/day")
+    assert len(pages(table, Config())) >= 10
+    assert len(pages(table, config)) <= 2
+    assert config.alarm.sensitivity < 1
+    assert config.alarm.model_fields_set == {"sensitivity"}
+    assert config.incident.model_fields_set == set()
+
+
+def test_labels_raise_the_sensitivity_for_faint_events():
+    table = softened(fleet(1500, hosts=12, faults=[(n, 450 + 80 * n, 452 + 80 * n) for n in range(12)]), 5.5)
+    _, config = tuned(table, "--label", "label")
+    assert config.alarm.sensitivity > 1
+    assert len(pages(table, config)) >= len(pages(table, Config())) + 5
+
+
+def test_classic_has_no_sensitivity_so_its_rate_is_searched():
+    Path("c.toml").write_text('model.preset = "classic"')
+    _, config = tuned(fleet(1500), "-c", "c.toml")
+    assert config.alarm.model_fields_set == {"false_alarm_rate"}
+
+
 def test_labels_lower_a_threshold_that_misses_the_events():
-    table = fleet(3000, hosts=2, faults=[(0, step, step + 15) for step in range(500, 3000, 300)])
+    table = fleet(
+        3000, hosts=2, faults=[(0, step, step + 15) for step in (500, 730, 1140, 1450, 1810, 2090, 2530, 2870)]
+    )
     Path("c.toml").write_text("alarm.threshold = 100")
     text, _ = tuned(table, "--label", "label", "-c", "c.toml")
     assert re.search(r"These settings on the later part: .* precision 100%, recall 100%", text)

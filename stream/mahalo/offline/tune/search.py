@@ -1,4 +1,4 @@
-"""Chooses memory, then regulariser, then threshold. Each choice sees only the earlier part of history."""
+"""Chooses memory, then regulariser, then sensitivity. Each choice sees only the earlier part of history."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -9,15 +9,18 @@ from mahalo.config import Config
 from mahalo.config.model import DEFAULT_HALF_LIFE, Regularizer
 from mahalo.config.section import seconds
 from mahalo.errors import UserError
+from mahalo.model.rules import Rules
 from mahalo.offline.settings import as_toml, varied
 from mahalo.offline.tune.trials import EARLIER_SHARE, Part, Trial, Trials
 from mahalo.offline.wording import columns, counted, percent, span
 
 _MEMORIES = (100, 300, 1000, 3000, 10_000, 30_000, 100_000, 300_000)
+_SENSITIVITIES = (4.0, 2.0, 1.4, 1.0, 0.7, 0.5, 0.25, 0.1)
 _RATES = (1e-2, 3e-3, 1e-3, 3e-4, 1e-4, 1e-5, 1e-6, 1e-9)
 _WAITS = (10, 30, 100, 300, 1000)
 # A setting must win by this much, or the present one stays.
 _PRECISION_MARGIN = 0.02
+_F1_MARGIN = 0.02
 _ERROR_MARGIN = 0.05
 _UNITS = {"minute": "1m", "hour": "1h", "day": "1d", "week": "1w", "month": "30d", "h": "1h", "d": "1d", "w": "1w"}
 
@@ -64,7 +67,7 @@ class Tuning:
 
     def lines(self) -> Iterator[str]:
         """Runs the sweeps. Together the lines are a TOML file: the findings as comments, then the config."""
-        for step in self._introduce, self._memory, self._regularizer, self._threshold, self._verdict:
+        for step in self._introduce, self._memory, self._regularizer, self._sensitivity, self._verdict:
             yield from (f"# {line}".rstrip() for line in [*step(), ""])
         yield as_toml(self.best.config).rstrip()
 
@@ -128,23 +131,27 @@ class Tuning:
             return run.earlier.card.average_precision / _PRECISION_MARGIN
         return -run.earlier.error(self._start.earlier) / _ERROR_MARGIN
 
-    def _threshold(self) -> Iterator[str]:
+    def _sensitivity(self) -> Iterator[str]:
         config = self.best.config
-        present = self.best.config.alarm.false_alarm_rate
         if not isinstance(config.alarm.threshold, str):
             config = varied(config, "alarm", threshold="auto")
-        rates = sorted({*_RATES, present}, reverse=True)
-        runs = {f"{rate:g}": self._trials.run(varied(config, "alarm", false_alarm_rate=rate)) for rate in rates}
+        # Where any alarm may open an incident, sensitivity has no effect, and the rate of alarms takes its place.
+        finds_onsets = Rules.of(config).finds_onsets
+        setting = "sensitivity" if finds_onsets else "false_alarm_rate"
+        present = getattr(config.alarm, setting)
+        values = sorted({*(_SENSITIVITIES if finds_onsets else _RATES), present}, reverse=True)
+        options = {value: varied(config, "alarm", **{setting: value}) for value in values}
+        runs = {f"{value:g}": self._trials.run(option) for value, option in options.items()}
         for wait in _WAITS:
             if any(map(self._within_budget, runs.values())):
                 break
-            patient = varied(varied(config, "alarm", false_alarm_rate=1e-6), "incident", for_=wait)
-            runs[f"1e-06, for {wait} records"] = self._trials.run(patient)
+            runs[f"{present:g}, for {wait} records"] = self._trials.run(varied(options[present], "incident", for_=wait))
         choices = [run for run in runs.values() if self._within_budget(run)]
         if not choices:
             self.best = min(runs.values(), key=lambda run: run.earlier.incidents)
         elif self._by_labels:
-            self.best = max(choices, key=lambda run: run.earlier.card.f1 + 0.02 * (run.config.alarm == config.alarm))
+            unchanged = runs[f"{present:g}"]
+            self.best = max(choices, key=lambda run: run.earlier.card.f1 + _F1_MARGIN * (run is unchanged))
         else:
             self.best = choices[0]
 
@@ -153,7 +160,7 @@ class Tuning:
             return [f"{part.incidents:,}", f"{self._rate(part):,.2f}", *found]
 
         measures = ["incidents", f"per {self._budget.per}", *(["precision", "recall"] if self._trials.labelled else [])]
-        return self._table("false_alarm_rate", measures, runs, figures)
+        return self._table(setting, measures, runs, figures)
 
     def _rate(self, part: Part) -> float:
         """Incidents per the budget's period. Time spent warming up does not count."""
