@@ -15,9 +15,9 @@ def _in_a_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def fleet(daily=1.0):
-    """Four hosts for four days."""
-    rng, n = np.random.default_rng(0), 4 * 4 * 96
+def fleet(daily=1.0, days=4):
+    """Four hosts, with 96 records a day."""
+    rng, n = np.random.default_rng(0), 4 * days * 96
     step, host = np.divmod(np.arange(n), 4)
     return pl.DataFrame(
         {
@@ -93,7 +93,7 @@ def test_flags_are_kept_and_names_stay_text():
 
 
 def test_the_written_config_scores_the_file_and_is_never_overwritten():
-    fleet().write_csv("data.csv")
+    fleet(days=5).write_csv("data.csv")  # A filling disk makes a key autocorrelated, so it warms up for 400 records.
     init("data.csv", "-o", "mahalo.toml")
     assert CliRunner().invoke(main, ["score", "data.csv", "-c", "mahalo.toml"]).stdout.count('"status":"ok"') > 100
     assert "exists already" in init("data.csv", "-o", "mahalo.toml", code=2)

@@ -139,9 +139,9 @@ def _steady_period(trace: Trace, earlier: list[Trace]) -> float | None:
     agos = [_ago(trace, past) for past in earlier]
     for past in reversed(earlier):
         period = _ago(trace, past)
-        # The more episodes there were between the turns, the likelier that some fall on them by chance.
-        within_turns = sum(ago <= (TURNS + TOLERANCE_SHARE) * period for ago in agos)
-        tolerance = TOLERANCE_SHARE * period * TURNS / max(within_turns, TURNS)
+        # With many episodes between the turns, some would fall near them by chance. Then only a punctual one counts.
+        strays = sum(ago <= (TURNS + TOLERANCE_SHARE) * period for ago in agos) - TURNS
+        tolerance = TOLERANCE_SHARE * period if strays <= 1 else 0.0
         if trace.time is not None:
             tolerance = min(tolerance, ON_TIME_SECONDS)
         tolerance = max(tolerance, _cadence(trace, past))
