@@ -60,7 +60,7 @@ class IncidentSettings(Section):
     """An incident turns critical at this many severe alarms: those that score twice the threshold."""
     silent_after: Literal["auto", "off"] | Annotated[Duration, Field(gt=0)] = "auto"
     """When a key that sends nothing is reported. `auto` watches keys with a steady cadence, and pages nobody; a
-    duration watches all keys, and pages."""
+    duration watches all keys, and gives a `warning`."""
     rule: list[Rule] = []
     """Direction and minimum effect, by feature."""
     maintenance: list[Maintenance] = []

@@ -139,9 +139,9 @@ def _steady_period(trace: Trace, earlier: list[Trace]) -> float | None:
     agos = [_ago(trace, past) for past in earlier]
     for past in reversed(earlier):
         period = _ago(trace, past)
-        # With many episodes between the turns, some would fall near them by chance. Then only a punctual one counts.
-        strays = sum(ago <= (TURNS + TOLERANCE_SHARE) * period for ago in agos) - TURNS
-        tolerance = TOLERANCE_SHARE * period if strays <= 1 else 0.0
+        # With other episodes between the turns, some would fall near them by chance. Then only a punctual one counts.
+        has_strays = sum(ago <= (TURNS + TOLERANCE_SHARE) * period for ago in agos) > TURNS
+        tolerance = 0.0 if has_strays else TOLERANCE_SHARE * period
         if trace.time is not None:
             tolerance = min(tolerance, ON_TIME_SECONDS)
         tolerance = max(tolerance, _cadence(trace, past))
