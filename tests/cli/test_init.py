@@ -95,7 +95,8 @@ def test_flags_are_kept_and_names_stay_text():
 def test_the_written_config_scores_the_file_and_is_never_overwritten():
     fleet(days=6).write_csv("data.csv")  # A day sets the season, and an autocorrelated key then needs 400 records.
     init("data.csv", "-o", "mahalo.toml")
-    assert CliRunner().invoke(main, ["score", "data.csv", "-c", "mahalo.toml"]).stdout.count('"status":"ok"') > 100
+    scored = CliRunner().invoke(main, ["score", "data.csv", "-c", "mahalo.toml"], env={"MAHALO_MODEL__WARMUP": "200"})
+    assert scored.stdout.count('"status":"ok"') > 100
     assert "exists already" in init("data.csv", "-o", "mahalo.toml", code=2)
 
 
