@@ -191,6 +191,8 @@ def test_a_different_fault_opens_its_own_incident_and_each_resolves_alone(latenc
     incidents = track(**two_faults(range(latency_ends), range(50, errors_end)))
     assert lives(incidents) == {("latency", 0, latency_ends + 19), ("errors", 50, errors_end + 19)}
     assert [cause.feature for cause in incidents[1].causes] == ["errors"]
+    for each in incidents:  # So that a label on one fault is not about the other too.
+        assert {term.partition(":")[2] for term in each.signature.terms} == {each.causes[0].feature}
 
 
 def test_a_fault_that_spreads_at_once_is_one_incident():

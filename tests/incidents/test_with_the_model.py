@@ -1,10 +1,15 @@
-"""Small, seeded versions of benchmarks/false_incidents.py, and rules against real evidence."""
+"""Small, seeded versions of benchmarks/false_incidents.py, and rules and routines against real evidence."""
 
 import numpy as np
 import pytest
 
 from benchmarks.false_incidents import DEADLINE, STREAMS, YOUNG_RECORDS, clean_keys, delay, run
+from mahalo import results
 from mahalo.config import Config
+from mahalo.incidents.text import routine
+from mahalo.pipeline import Pipeline
+from mahalo.records.batch import Batch, Names
+from mahalo.state.snapshot import Key, dumps, loads
 
 
 def openings(outcome):
@@ -42,3 +47,48 @@ def test_a_direction_rule_lets_a_drop_pass_and_reports_a_rise(name):
     assert openings(run(values))[0] < YOUNG_RECORDS + 10
     [opened] = openings(run(values, Config(incident={"rule": [{"features": ["f0"], "direction": "up"}]})))
     assert YOUNG_RECORDS + 800 <= opened < YOUNG_RECORDS + 810
+
+
+DAY_RECORDS = 288
+SIX_O_CLOCK = 72
+
+
+def eventful_host():
+    """Ten days of five-minute records: a job at 06:00 from the third on, and two overlapping faults on the ninth."""
+    values = np.random.default_rng(0).standard_normal((10 * DAY_RECORDS, 6))
+    for day in range(2, 10):
+        values[day * DAY_RECORDS + SIX_O_CLOCK :][:6, 0] += 15
+    values[8 * DAY_RECORDS + 140 :][:135, 1] += 15
+    values[8 * DAY_RECORDS + 230 :][:15, 2] -= 15
+    return values
+
+
+def play(pipeline, values, start, end):
+    rows = np.arange(start, min(end, len(values)))
+    times = 1_704_067_200 + 300.0 * rows
+    outcome = pipeline.process(Batch(tuple("abcdef"), values[rows], Names.same("host", len(rows)), times, rows), times)
+    return outcome.incidents, results.table(outcome.batch, outcome.result).select("incident", "severity").rows()
+
+
+def test_a_nightly_job_becomes_routine_and_overlapping_faults_are_told_apart():
+    incidents, _ = play(Pipeline(Config(), "s"), eventful_host(), 0, 10 * DAY_RECORDS)
+    ended = [each for each in incidents if each.resolution]
+    jobs = [each for each in ended if each.causes[0].feature == "a"]
+    assert [each.severity == "info" for each in jobs] == [False] * 2 + [True] * 6
+    assert routine(jobs[-1], Config()) == "like 7 earlier ones, daily at about 06:00"
+    faults = [(each.causes[0].feature, each.offset % DAY_RECORDS) for each in ended if each not in jobs]
+    assert faults == [("c", 230), ("b", 140)]
+
+
+def test_restarts_change_no_incident_and_no_column():
+    values = eventful_host()
+    pipeline = Pipeline(Config(), "s")
+    incidents, columns = [], []
+    for start in range(0, len(values), 37):
+        more_incidents, more_columns = play(pipeline, values, start, start + 37)
+        incidents += more_incidents
+        columns += more_columns
+        stored = dumps(pipeline.export("host", start + 37))
+        pipeline = Pipeline(Config(), "s")
+        pipeline.restore(loads(stored, Key))
+    assert (incidents, columns) == play(Pipeline(Config(), "s"), values, 0, len(values))

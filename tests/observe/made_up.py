@@ -28,7 +28,7 @@ def outcome(keys, scores, rejected=(), incidents=(), source="t[0]"):
     rejects = {row: Reject("not_json", "") for row in rejected}
     batch = Batch(("x",), np.zeros((rows, 1)), Names.of(keys), np.zeros(rows), np.arange(rows))
     never = np.zeros(rows, bool)
-    result = Result(status, 2 * score, score, score > 3, never, 3.0, rejects, batch.features, never, None)
+    result = Result(status, 2 * score, score, score > 3, never, 3.0, rejects, batch.features, never, None, score)
     return Outcome(source, batch, result, list(incidents))
 
 

@@ -170,15 +170,20 @@ class Tracker:
             lanes.pop(event.lane, None)
             lanes[event.lane] = Dossier()
         own = lanes[event.lane]
+        foreign = self._foreign(event)
         if alarms in _SKETCHED:
+            if foreign:
+                logs[np.isin(result.features, list(foreign))] = 0
             own.sketch.note(result.features, logs)
-        own.note(chief, self._foreign(event))
+        own.note(chief, foreign)
         own.trace.alarms = alarms
 
     def _foreign(self, event: _Event) -> set[str]:
-        """The features that the key's other incidents are about."""
-        others = (own for lane, own in self._dossiers[event.key].items() if lane != event.lane)
-        return {feature for own in others for feature in own.features}
+        """The features that only the key's other incidents are about."""
+        lanes = self._dossiers[event.key]
+        if len(lanes) == 1:
+            return set()
+        return {feature for each in lanes.values() for feature in each.features} - lanes[event.lane].features
 
     def _revise(self, event: _Event, batch: Batch, result: Result) -> Incident | None:
         """The next revision of an episode's incident, if there is anything new to tell."""
