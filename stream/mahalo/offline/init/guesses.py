@@ -40,7 +40,6 @@ _PROMETHEUS_COUNTERS = ("_total", "_count", "_sum", "_bucket")
 _TIME_PARTS = ("year", "month", "day", "hour", "minute", "second")
 _CLOCK = re.compile(r"(1899-12-3[01] )?(\d\d?:\d\d(:\d\d([.,]\d+)?)?|\d\d?\.\d\d\.\d\d)( ?[AP]M)?", re.IGNORECASE)
 _HAS_CLOCK = re.compile(r"(?! 00:00:00$)[ T]\d\d?:\d\d")
-DAY = 86_400
 
 
 def time_field(sample: InputSample) -> Choice | None:
@@ -279,20 +278,3 @@ def _rises(table: pl.DataFrame, name: str) -> int | None:
     if falls.sum() > rises / _RISES_PER_RESET or not (step.filter(falls) < -0.5 * before.filter(falls)).all():
         return None
     return rises if (before >= 0).all() else None
-
-
-def daily_share(table: pl.DataFrame, name: str, is_counter: bool) -> float:
-    """The share of variance on odd days that each key's hourly means on even days explain."""
-    x = pl.col("x")
-    time = pl.col("time")
-    hours = (
-        pl.DataFrame({"key": table[KEY], "time": table[TIME], "x": table[name]})
-        .with_columns(x.diff().over("key") if is_counter else x)
-        .drop_nulls()
-        .with_columns((x.rank() / x.count()).over("key"))
-        .with_columns((x - x.mean() - (time - time.mean()) * pl.cov(x, time) / time.var()).over("key"))  # The trend.
-        .with_columns(x / x.std().over("key"), hour=time // 3600 % 24, odd=time // DAY % 2 == 1)
-        .with_columns(usual=x.filter(~pl.col("odd")).mean().over("key", "hour"))
-        .filter("odd")
-    )
-    return float(hours.select((x.pow(2) - (x - pl.col("usual")).pow(2)).fill_nan(None).mean()).item() or 0)

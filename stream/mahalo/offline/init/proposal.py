@@ -4,17 +4,13 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
-import polars as pl
-
 from mahalo.assembly.assembler import assembled_runs
 from mahalo.config import Config
 from mahalo.config.input import InputSettings, listed, matches
 from mahalo.config.section import duration_text
 from mahalo.errors import UserError
-from mahalo.offline.init import envelopes, guesses
-from mahalo.offline.init.guesses import DAY
-from mahalo.offline.init.input_sample import KEY, TIME, InputSample
+from mahalo.offline.init import envelopes, guesses, season
+from mahalo.offline.init.input_sample import KEY, InputSample
 from mahalo.offline.init.readers import FileSample, Reader
 from mahalo.offline.origin import Origin
 from mahalo.records.batch import Batch, Series
@@ -23,9 +19,6 @@ from mahalo.survey import layout
 from mahalo.survey.choice import Choice, Layout
 from mahalo.survey.summary import TOLERATED, Summary
 
-_SEASON_SPAN = 2.5 * DAY  # Days are compared with each other, so it takes more than two.
-_SEASON_FEATURES = 200  # Bounds the time that the search for a season takes.
-_SEASON_SHARE = 0.2  # Of a feature's variance that the time of day must explain.
 _LISTED_LEFT_OUT = 30  # More comments than this would bury the settings.
 _LINE_LENGTH = 100
 _SERIES_FORMATS = ("influx", "otlp", "prometheus")
@@ -72,7 +65,7 @@ class Proposal:
         left_out = list(self._left_out.items())[:_LISTED_LEFT_OUT]
         lines += [f"# Left out: {_toml(name)} {reason}." for name, reason in left_out]
         features = [name for name in self._sample.features if name not in self._left_out]
-        lines += ["", "[model]", *_season(table, features, settings.counters)]
+        lines += ["", "[model]", *_season_lines(season.guess(table, features, config))]
         lines += ["", "# [[notify]]", '# format = "slack"', '# url_env = "SLACK_WEBHOOK_URL"']
         return "\n".join(lines) + "\n"
 
@@ -176,24 +169,13 @@ def _typed(batch: Batch) -> list[Series]:
     return [series for series in batch.series.names if series.kind != "gauge"] if batch.series else []
 
 
-def _season(table: pl.DataFrame, features: list[str], counters: list[str]) -> Iterator[str]:
-    stamps = table[TIME].to_numpy()
-    span = np.nanmax(stamps) - np.nanmin(stamps) if np.isfinite(stamps).any() else np.nan
-    if np.isnan(span):
-        yield "# No season: the records have no time."
-    elif span < _SEASON_SPAN:
-        yield '# season = "1d"  # The sample is too short to tell. Set it if the load follows the time of day.'
+def _season_lines(guess: season.SeasonGuess) -> Iterator[str]:
+    reason = f"{_toml(guess.feature)} {guess.reason}" if guess.feature else guess.reason
+    if guess.season:
+        yield f"season = {_toml(guess.season)}  # {reason}"
+        yield '# timezone = "Europe/Berlin"  # The clock that it follows, if not UTC.'
     else:
-        daily = [
-            name
-            for name in features[:_SEASON_FEATURES]
-            if guesses.daily_share(table, name, matches(name, counters)) > _SEASON_SHARE
-        ]
-        if daily:
-            yield f'season = "1d"  # {_toml(daily[0])} follows the time of day. "1w" adds a weekly pattern.'
-            yield '# timezone = "Europe/Berlin"  # The clock that it follows, if not UTC.'
-        else:
-            yield "# No season: no feature follows the time of day."
+        yield f"# No season: {reason}"
 
 
 def _lines(settings: dict[str, Any], chosen: dict[str, Choice]) -> Iterator[str]:
