@@ -12,7 +12,7 @@ from mahalo.model.result import HIGH, LOW, OK, REJECTED, USUAL, Cause, Evidence,
 from mahalo.records.batch import Batch, Names
 
 NOON = 1_700_049_600.0  # 2023-11-15 12:00 UTC
-QUIET, WEAK, STRONG, EXTREME = 0.5, 3.5, 8.0, 100.0
+QUIET, WEAK, STRONG, EXTREME = 0.5, 3.5, 7.0, 100.0
 
 
 def scripted(scores, keys=None, times=None, values=None, adopted=(), offsets=None, threshold=3.0, **told):

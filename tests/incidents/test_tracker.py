@@ -33,6 +33,15 @@ def test_weak_alarms_add_up_only_while_they_keep_coming():
     assert track([WEAK, *[QUIET] * 15] * 200) == []
 
 
+@pytest.mark.parametrize(("sensitivity", "weak_alarms", "lone_score"), [(0.5, 8, 13), (1, 4, 7.5), (2, 3, 4.75)])
+def test_sensitivity_scales_what_opens_but_not_what_is_severe(sensitivity, weak_alarms, lone_score):
+    config = {"alarm": {"sensitivity": sensitivity}}
+    assert story(track([WEAK] * 20, config=config)) == [("opened", weak_alarms - 1)]
+    assert track([lone_score + 0.01], config=config)
+    assert not track([lone_score - 0.01], config=config)
+    assert story(track([STRONG] * 20, config=config))[1:] == [("updated", 4)]
+
+
 def test_alarms_open_nothing_without_an_onset():
     assert track([EXTREME] * 50 + CALM, onset=[0.0] * 80) == []
     [opened] = track([WEAK] * 50, onset=np.arange(50.0) * (np.arange(50) == 30))

@@ -175,7 +175,7 @@ def test_a_full_outbox_collapses_to_latest_states_and_then_drops_what_is_over(mo
 @pytest.mark.parametrize(("format", "told"), [("pagerduty", 1), ("alertmanager", 1), ("slack", 2)])
 def test_a_key_that_may_just_have_been_retired_pages_nobody(notifier, format, told):
     with Webhook() as hook:
-        sink = notifier({"format": format, "url": hook.url, "secret": "key", "group_wait": 0})
+        sink = notifier({"format": format, "url": hook.url, "secret": "key", "group_wait": 0, "min_severity": "info"})
         sink.send([incident("retired", kind="silence", severity="info"), incident("dead", kind="silence")])
         assert drained(sink, format)["delivered"] == told
         assert b"dead" in hook.requests[-1].body

@@ -8,24 +8,12 @@ from numpy.typing import NDArray
 from mahalo.arrays import Flags, Floats, Ints
 from mahalo.incidents import waits
 from mahalo.incidents.waits import Wait
-from mahalo.model.calibration import STRANGE
 from mahalo.model.jit import entry, inline
 
 LANES = 3
 """The most episodes that a key has at once. A further fault joins the newest."""
-ALLOWANCE = 2.0
-SPAN = 6.0
-"""An alarm adds (score - ALLOWANCE) / SPAN to the evidence, which opens an incident at 1."""
-MOST = 0.45
-"""But no more than this, so that two outliers of a heavy tail never open one."""
-EXTREME = 9.0
-"""Unless its score is this high, when it is enough alone."""
-SEVERE = 6.0
-"""Alarms with this score, one in a million, count towards `incident.critical_after`."""
 DRAIN = 0.02
-"""What each record without an alarm takes away."""
-BARE = (STRANGE - ALLOWANCE) / SPAN
-"""What an alarm right at the threshold adds."""
+"""What each record without an alarm takes from an episode's evidence, which opens an incident at 1."""
 JOIN_RECORDS = 20
 """An onset this soon after another belongs to the same fault, which is still spreading."""
 
@@ -81,11 +69,14 @@ class Rows(NamedTuple):
 class Alarms(NamedTuple):
     """An entry for each row that alarms."""
 
-    score: Floats
-    """On the scale of the default threshold."""
+    weight: Floats
+    """What it adds to its episode's evidence."""
+    excused_weight: Floats
+    """What it adds while a rule excuses the key."""
+    severe: Flags
+    """Whether it counts towards `incident.critical_after`."""
     dismissed: Flags
-    plain: Flags
-    """These two are `rules.judge`'s."""
+    """Whether a rule dismisses the feature most to blame."""
     onset: Floats
     temporal: Flags
     """These two are the result's."""
@@ -119,7 +110,10 @@ def accumulate(table: Table, rows: Rows, alarms: Alarms, limits: Limits, sampled
         key = table[slot]
         alarm = rows.alarm[row]
         now = waits.read_clock(key, rows.times[row], limits.opening.seconds + limits.recovery.seconds > 0)
-        weight = _counted(key, alarms, alarm)
+        excused = _update_excuse(key, alarms, alarm)
+        weight = 0.0
+        if alarm >= 0:
+            weight = alarms.excused_weight[alarm] if excused else alarms.weight[alarm]
         owner = _owner(key, alarms, alarm) if weight else -1
         for lane in range(LANES):
             episode = key.episodes[lane]
@@ -132,7 +126,7 @@ def accumulate(table: Table, rows: Rows, alarms: Alarms, limits: Limits, sampled
                     _begin(key, episode, rows.times[row], now, rows.offsets[row], index[slot])
                 noted = rows.score[row] > episode.peak or _is_sampled(episode.alarms + 1, sampled)
                 _count_alarm(episode, weight, rows.score[row], rows.times[row], now)
-                episode.severe += alarms.score[alarm] >= SEVERE and weight > BARE
+                episode.severe += alarms.severe[alarm] and not excused
                 if lane == owner and alarms.onset[alarm]:
                     _count_onset(episode, alarms.lead[alarm], alarms.temporal[alarm])
                 change = _raise_level(episode, now, rows.muted[row], limits)
@@ -156,21 +150,18 @@ def _is_sampled(number: int, sampled: Flags) -> bool:
 
 
 @inline
-def _counted(key: Any, alarms: Alarms, alarm: int) -> float:
-    """The weight that the rules leave a row.
+def _update_excuse(key: Any, alarms: Alarms, alarm: int) -> bool:
+    """Whether the rules excuse a row.
 
-    A dismissed change keeps scores high for a while after it ends, and its blame may fall on any feature. So while
-    most alarms of a run have been dismissed, only a plain fault counts, and as no more than a bare alarm.
+    A dismissed change keeps scores high for a while after it ends, and its blame may fall on any feature. So the key
+    is excused while most alarms of a run have been dismissed.
     """
     if alarm < 0:
         key.excuse //= 2
-        return 0.0
+        return False
     excused = alarms.dismissed[alarm] or key.excuse > 0
     key.excuse = max(key.excuse + (1 if alarms.dismissed[alarm] else -1), 0)
-    if excused:
-        return float(BARE * alarms.plain[alarm])
-    score = alarms.score[alarm]
-    return 1.0 if score >= EXTREME else float(min((score - ALLOWANCE) / SPAN, MOST))
+    return bool(excused)
 
 
 @inline

@@ -160,5 +160,5 @@ def _former_ids(saved: Mapping[str, Any], incidents: list[Incident]) -> dict[str
             vanished[key].append(id)
     for each in incidents:
         if each.kind == "anomaly" and vanished[each.key] and former.get(each.id, each.id) not in told:
-            former[each.id] = vanished.pop(each.key).pop(0)
+            former[each.id] = vanished[each.key].pop(0)
     return former
