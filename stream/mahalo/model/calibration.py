@@ -6,6 +6,7 @@ logarithm, so that is a power law in the distance, and heavy tails are covered.
 
 import math
 
+from mahalo.arrays import Floats
 from mahalo.model import histogram
 from mahalo.model.jit import inline, kernel
 from mahalo.model.rules import Rules
@@ -21,7 +22,10 @@ MAX_SHARE = 0.05
 MIN_EXCEEDANCES = 3.0
 """And it has at least this many."""
 FLATTENING = 0.75
-"""The next decade of the tail is this much shorter than the one before the knot: between a Gaussian's and t(3)'s."""
+"""A Gaussian tail's next decade is about this share of the one before the knot. A wider tail flattens less."""
+GAP_SHARE = 0.004
+GAP_RECORDS = 500
+"""The middle third of an even tail's top decade holds 2.5% of the records. With this many, a sixth of that is a gap."""
 STEEPEST_TEMPORAL = 0.8
 """In log units a decade. An autocorrelated key's tail is made of a few events, which must not hide the next."""
 FAULT_DECADES = 2.5
@@ -59,11 +63,29 @@ def note_strangeness(model: Model, rules: Rules, strangeness: float, score: floa
     histogram.count(model.histograms[EVIDENCE], strangeness, 1.0)
 
 
+@inline
+def drop_beyond_gap(history: Floats) -> None:
+    """Forget the records above a gap in the top tenth. A tail thins out evenly, so they are a recurring fault."""
+    total = histogram.total(history)
+    low = histogram.upper_quantile(history, total / DECADE)
+    third = (histogram.upper_quantile(history, total / DECADE**2) - low) / 3
+    start = histogram.bin_of(low + third)
+    end = histogram.bin_of(low + 2 * third)
+    if total < GAP_RECORDS or end <= start:
+        return
+    between = histogram.weight_above(history, low + third) - histogram.weight_above(history, low + 2 * third)
+    if between < GAP_SHARE * total:
+        for index in range(end, len(history)):
+            history[index] = 0.0
+
+
 @kernel
 def calibrate(model: Model, rules: Rules) -> None:
     """Fit the tail to the key's history."""
     head = model.head
     history = model.histograms[EVIDENCE]
+    if head.persistence == 0 and not (rules.quantile or rules.classic):
+        drop_beyond_gap(history)
     total = histogram.total(history)
     scale = math.sqrt(max(head.width, 1.0) / 2)
     if total * MAX_SHARE < 1:  # Until there is a history, take a standard normal's, widened for the doubt.
@@ -80,7 +102,7 @@ def calibrate(model: Model, rules: Rules) -> None:
     head.tail_knot = histogram.upper_quantile(history, total * share)
     head.tail_depth = -math.log10(share)
     rise = head.tail_knot - histogram.upper_quantile(history, total * lower_share)
-    slope = FLATTENING * rise / math.log10(lower_share / share)
+    slope = FLATTENING ** (1 / max(rise, 1.0)) * rise / math.log10(lower_share / share)
     slope = min(slope, scale * STEEPEST_TEMPORAL / max(head.persistence, 1e-9))
     head.tail_slope = max(slope, LEAST_SLOPE / scale)
 

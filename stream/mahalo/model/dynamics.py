@@ -14,6 +14,7 @@ from mahalo.model.views import (
     LEVEL,
     SHIFT,
     SHIFT_SPREAD,
+    STEP_LIMIT,
     STEP_WEIGHT,
     USUAL_ACTIVITY,
     USUAL_VOLATILITY,
@@ -24,7 +25,6 @@ from mahalo.model.views import (
 STEPS, MOVES, STEP_SQUARES, FAST_SQUARES = slots("sums", "steps moves step_squares fast_squares")
 VOLATILITIES, VOLATILITY_SQUARES, SHIFT_SQUARES = slots("sums", "volatilities volatility_squares shift_squares")
 TURNS, ACTIVITIES, ACTIVITY_SQUARES = slots("sums", "turns activities activity_squares")
-STEP_LIMIT, GRAIN = slots("profiles", "step_limit grain")
 
 MIN_RECORDS = 30
 """A feature, or the way that it moves, is judged once this many records have shown it."""

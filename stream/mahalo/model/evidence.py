@@ -22,7 +22,7 @@ ABRUPT_RECORD_WEIGHT = 0.3
 YOUTH_RECORDS = 500.0
 """Levels are slow to show their range, so a key of this age needs twice the squared distance."""
 GAUSSIAN_SURPRISE = 18.0
-"""Gaussian noise goes beyond `gaussian_limit` with a chance of at most exp(-this)."""
+"""Under one Gaussian record in a hundred million is beyond the limit that this gives."""
 
 
 class Assessment(NamedTuple):
@@ -37,9 +37,9 @@ class Assessment(NamedTuple):
 
 
 @inline
-def gaussian_limit(freedom: float) -> float:
-    """An upper bound on a chi-square variable (Laurent and Massart 2000, lemma 1)."""
-    return freedom + 2 * math.sqrt(freedom * GAUSSIAN_SURPRISE) + 2 * GAUSSIAN_SURPRISE
+def gaussian_limit(freedom: float, surprise: float) -> float:
+    """What a chi-square variable exceeds with a chance under exp(-surprise) (Laurent and Massart 2000, lemma 1)."""
+    return freedom + 2 * math.sqrt(freedom * surprise) + 2 * surprise
 
 
 @inline
@@ -71,5 +71,5 @@ def assess(model: Model, rules: Rules, fit: Fit, work: Work, i: int) -> Assessme
 
     level_square /= 1 + YOUTH_RECORDS / model.head.age
     farthest = max(fit.square, level_square) / max(model.modes[k].inflation, 1.0)
-    beyond_noise = farthest * rules.sensitivity > gaussian_limit(model.modes[k].watched)
+    beyond_noise = farthest * rules.sensitivity > gaussian_limit(model.modes[k].watched, GAUSSIAN_SURPRISE)
     return Assessment(scale * math.log(mean), abrupt, lasting, beyond_noise)

@@ -15,7 +15,7 @@ from mahalo.model.learning import LEVEL_STRIDE, catch_up_levels
 from mahalo.model.moments import catch_up
 from mahalo.model.refresh import heaviest_weight, refresh
 from mahalo.model.rules import Rules
-from mahalo.model.state import MEAN, MEAN_ERROR, WEIGHT, Model, slots
+from mahalo.model.state import CENTRE, MEAN, MEAN_ERROR, WEIGHT, Model, slots
 
 (RECENT,) = slots("features", "recent")
 SLACK = 1.0
@@ -29,7 +29,7 @@ LONG_ALARMS = 16
 BORROWED_RECORDS = 500.0
 """A provisional mode counts the old covariance as this many records, so that the new ones soon prevail."""
 SETTLING_RECORDS = 64
-"""An accepted change has this many records to be learned from before it can open an incident again."""
+"""A new mode needs this many records. It is adopted no sooner, and if accepted opens no incident until then."""
 ADOPT_SECONDS = 43200.0
 """By default a change is adopted after twelve hours: longer than most outages, and within the day."""
 ADOPT_RECORDS = 1500.0
@@ -92,6 +92,16 @@ def follow(model: Model, record: Floats, strangeness: float, score: float, fresh
 def count_towards_adoption(model: Model, elapsed: float) -> None:
     head = model.head
     head.progress = max(head.progress + (elapsed if is_long(model) else -LEAK * elapsed), 0.0)
+    if head.progress == 0:
+        head.visits = 0
+
+
+@inline
+def is_due(model: Model) -> bool:
+    """Whether the provisional mode is to be adopted. A key that keeps leaving its baseline needs less time."""
+    head = model.head
+    settled = head.records - head.moved_at >= SETTLING_RECORDS and not head.fresh_alarms
+    return bool(head.provisional and settled and head.progress * max(head.visits / modes.RECURRENCES, 1.0) >= 1)
 
 
 @inline
@@ -152,7 +162,7 @@ def adopt(model: Model) -> None:
     mode.trusted = head.accepting
     mode.last_used = head.clock
     views.reset_filters(model, int(head.mode))
-    if not modes.is_apart(model, k, int(head.mode)):
+    if not modes.is_apart(model, model.profiles[k, CENTRE], int(head.mode)):
         mode.trusted = max(mode.trusted, left.trusted)
         mode.age += left.age
         modes.retire(model, int(head.mode))
@@ -163,7 +173,8 @@ def adopt(model: Model) -> None:
     head.alarms = 0
     head.announced = 0
     head.rare_fault = 0
-    head.progress = 0
+    # A key that has left its baseline several times may have more modes to come.
+    head.progress = 1 / head.visits if head.visits > 1 else 0.0
     modes.schedule_split(model, founded=True)
 
 
@@ -180,17 +191,22 @@ def review_excursion(model: Model, rules: Rules) -> bool:
         if not modes.has_room(model, 1):
             return False
         head.provisional = modes.duplicate(model, int(head.mode)) + 1
+        head.visits += 1
         moved = int(head.provisional) - 1
     elif head.provisional and (head.fresh_alarms >= LONG_ALARMS or (accepted and head.fresh_alarms)):
+        # A key that has gone on to another place starts a clean copy, which has not learned the way there.
+        if modes.is_apart(model, model.features[RECENT], int(head.provisional) - 1):
+            modes.retire(model, int(head.provisional) - 1)
+            head.provisional = modes.duplicate(model, int(head.mode)) + 1
         moved = int(head.provisional) - 1
-        head.progress = min(head.progress, 0.5)  # The key has not settled where it was.
     if moved >= 0:
         move(model, rules, moved)
         head.fresh_alarms = 0
+        head.moved_at = head.records
     if accepted:
         learned = 0.0 if moved >= 0 else model.modes[int(head.provisional) - 1].age
         head.settling = max(SETTLING_RECORDS - learned, 0.0)
-    if accepted or (head.provisional and head.progress >= 1 and not head.fresh_alarms):
+    if accepted or is_due(model):
         adopt(model)
     head.accepting = 0
     return True

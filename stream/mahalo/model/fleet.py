@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import compress, repeat
 
 import numpy as np
@@ -79,6 +80,14 @@ class Fleet(ModelStore):
             self.limits = np.full(2, threshold**2)
         elif threshold == "chi2":
             self.limits = chdtri(np.arange(MAX_FEATURES + 1), rate)
+
+    def widened(self, batch: Batch) -> Batch:
+        """The batch with an empty column for each feature that its keys have and it lacks, so that can be named."""
+        lacking = self.features_besides(batch.features, batch.keys.names)
+        if not lacking:
+            return batch
+        values = np.hstack([batch.values, np.full((len(batch), len(lacking)), np.nan)])
+        return replace(batch, features=batch.features + lacking, values=values)
 
     def process(self, batch: Batch, explain: Explain = "alarms", learn: Flags | None = None) -> Result:
         """Score, then learn. `learn`, if given, is False for records that are only to be scored."""

@@ -12,15 +12,26 @@ BINS_PER_ROOT = 16
 
 
 @inline
-def count(histogram: Floats, value: float, weight: float) -> None:
+def bin_of(value: float) -> int:
     position = BIN_OF_ZERO + BINS_PER_ROOT * math.copysign(math.sqrt(abs(value)), value)
-    histogram[int(min(position, BINS - 1)) if position > 0 else 0] += weight
+    return int(min(position, BINS - 1)) if position > 0 else 0
+
+
+@inline
+def count(histogram: Floats, value: float, weight: float) -> None:
+    histogram[bin_of(value)] += weight
+
+
+@inline
+def total(histogram: Floats) -> float:
+    return weight_above(histogram, -math.inf)
 
 
 @kernel
-def total(histogram: Floats) -> float:
+def weight_above(histogram: Floats, value: float) -> float:
+    """To the nearest bin."""
     weight = 0.0
-    for index in range(BINS):
+    for index in range(bin_of(value), BINS):
         weight += histogram[index]
     return weight
 

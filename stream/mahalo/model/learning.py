@@ -4,6 +4,7 @@ import math
 
 from mahalo.model import dynamics, state
 from mahalo.model.distance import Fit, Work
+from mahalo.model.evidence import gaussian_limit
 from mahalo.model.explanation import HIGHEST, LOWEST
 from mahalo.model.jit import inline, kernel
 from mahalo.model.moments import absorb, catch_up
@@ -13,6 +14,8 @@ from mahalo.model.views import LEVEL, LEVEL_VIEW, PLAIN_SIGMAS, learn_usual
 
 CLIP_FACTOR = 2.0
 """A record is learned at no more than this many times its usual squared distance, plus one plain departure."""
+OUTLIER_SURPRISE = 5.0
+"""Under one Gaussian record in a thousand is beyond the limit that this gives."""
 LEVEL_STRIDE = 4
 """One level in this many is learned. Those in between say nearly the same."""
 
@@ -104,6 +107,12 @@ def learn(model: Model, rules: Rules, fit: Fit, work: Work, i: int) -> None:
     share = 1.0
     if not rules.classic and fit.freedom:
         share = share_within(fit.square, clip_limit(fit.freedom) * max(mode.inflation, 1.0))
+    # A far record on its own is an outlier, and teaches nothing. A run of them may be a mode that is new.
+    far = not rules.classic and fit.square > gaussian_limit(fit.freedom, OUTLIER_SURPRISE) * max(mode.inflation, 1.0)
+    alone = far and not model.head.far
+    model.head.far = far
+    if alone:
+        return
     learn_record(model, rules, k, work, i, share)
     if not fit.freedom:
         return

@@ -71,13 +71,13 @@ def expire(model: Model) -> None:
 
 
 @kernel
-def is_apart(model: Model, k: int, other: int) -> bool:
-    """Whether mode k's centre is so far from the other mode that their records can be told apart."""
+def is_apart(model: Model, centre: Floats, other: int) -> bool:
+    """Whether a centre is so far from a mode that their records can be told apart."""
     d = model.features.shape[1]
     gap = np.zeros(d)
     white = np.zeros(d)
     for j in range(d):
-        gap[j] = model.profiles[k, CENTRE, j] - model.profiles[other, CENTRE, j]
+        gap[j] = 0.0 if math.isnan(centre[j]) else centre[j] - model.profiles[other, CENTRE, j]
     transform(gap, model.whitening[other], white)
     return bool(dot(white, white) > model.modes[other].watched + PLAIN_SIGMAS**2)
 
@@ -90,7 +90,8 @@ def drop_overlapping(model: Model) -> None:
             mode = model.modes[k]
             elder = model.modes[other]
             established = mode.alive > mode.provisional and elder.alive > elder.provisional
-            if established and k != other and mode.age <= elder.age and not is_apart(model, k, other):
+            younger = established and k != other and mode.age <= elder.age
+            if younger and not is_apart(model, model.profiles[k, CENTRE], other):
                 retire(model, k)
 
 

@@ -28,7 +28,7 @@ LARGE_NARROW = 25.0
 """Abrupt evidence is large from LARGE_ABRUPT + LARGE_NARROW / features: a mean over few features swings widely."""
 ONSET_WEIGHT = 0.6
 """A stretch with an onset counts this much, so that a nightly job on five-minute records stays rare."""
-COMMON_SHARE = 0.25
+COMMON_SHARE = 0.3
 """Once this share of its recent stretches have had an onset, that is how the key is, and it learns them."""
 LOG_UNITS = 8.0
 """Peaks are counted as this many times their logarithm, which spreads them over a histogram's bins."""

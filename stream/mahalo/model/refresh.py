@@ -7,7 +7,7 @@ import numpy as np
 
 from mahalo.arrays import Floats
 from mahalo.model import dynamics, season, spikes, views
-from mahalo.model.dynamics import GRAIN, MIN_RECORDS
+from mahalo.model.dynamics import MIN_RECORDS
 from mahalo.model.jit import inline, kernel
 from mahalo.model.learning import LEVEL_STRIDE, catch_up_levels
 from mahalo.model.missing import dot, transform
@@ -16,7 +16,7 @@ from mahalo.model.rules import Rules
 from mahalo.model.state import CENTRE, LAST_SEEN, MEAN, PRECISION, SPREAD, WEIGHT, Model, slots
 from mahalo.model.whitening import constant_scale, whiten
 
-(LEVEL_SPREAD,) = slots("profiles", "level_spread")
+GRAIN, LEVEL_SPREAD = slots("profiles", "grain level_spread")
 VANISHED_AFTER = 1000
 """Records without a feature, after which it is no longer watched."""
 LEVEL_PRIOR = 20.0
@@ -89,10 +89,10 @@ def allow(model: Model, k: int, j: int, own: float) -> Allowance:
     head = model.head
     sums = model.sums[k]
     profile = model.profiles[k]
-    if own > 0 and model.features[spikes.SECOND_SPIKE, j] > 0:
-        profile[GRAIN, j] = 0.0  # It is no longer a constant, and needs no borrowed scale.
-    grain = profile[GRAIN, j] ** 2
     stillness = dynamics.stillness(sums, j)
+    if own > 0 and stillness < 1 / 2:
+        profile[GRAIN, j] = 0.0  # It now moves more often than not, and needs no borrowed scale.
+    grain = profile[GRAIN, j] ** 2
     implied = max(spikes.rounding_spread(model, j) ** 2, season.overall_variance(model, j))
     least = max(grain + spikes.spike_spread(model, j, stillness) ** 2, implied - own / DEGENERATE_SHARE)
 

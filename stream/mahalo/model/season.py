@@ -100,7 +100,7 @@ def visit(model: Model, rules: Rules, phase: float, k: int, work: Work, i: int, 
             continue
         features[VISIT_COUNT, j] += 1
         features[VISIT_MEAN, j] += (residual + work.offsets[i, j] - features[VISIT_MEAN, j]) / features[VISIT_COUNT, j]
-        spread = model.profiles[k, SPREAD, j] * work.stretch[i, j]
+        spread = model.profiles[k, SPREAD, j] * math.sqrt(relative_variance(model, int(phase), j, 0.0))
         if ordinary and spread > 0 and not rules.classic:
             features[VISIT_SQUARES, j] += min(abs(residual), BOUND_SIGMAS * spread) ** 2
             features[VISIT_WEIGHT, j] += 1

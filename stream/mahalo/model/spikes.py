@@ -12,7 +12,7 @@ LARGEST_SPIKE, SPIKE_TIME, SECOND_SPIKE = slots("features", "largest_spike spike
 RESOLUTION, STRETCH_MOVES, FLICKERS = slots("features", "resolution stretch_moves flickers")
 
 SPIKE_SHARE = 0.2
-"""Of a known spike, as the least spread: once if the key has a memory, and once more if the feature stands still."""
+"""Of a known spike, as the least spread: once if the key has a memory, and twice if the feature stands still."""
 BRIEF_ALARMS = 4
 """A fault with more alarms than this is an outage, and no spike. A feature that moves this often flickers."""
 ON_TIME_SECONDS = 1200.0
@@ -80,7 +80,7 @@ def fade_spikes(model: Model, kept: float) -> None:
 @inline
 def spike_spread(model: Model, j: int, stillness: float) -> float:
     """The spikes of an independent key are its faults, and those of a key with memory come with its work."""
-    return float(SPIKE_SHARE * (model.head.persistence + stillness) * model.features[SECOND_SPIKE, j])
+    return float(SPIKE_SHARE * (max(model.head.persistence, stillness) + stillness) * model.features[SECOND_SPIKE, j])
 
 
 @inline

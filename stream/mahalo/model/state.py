@@ -39,12 +39,12 @@ TABLE: Table = {
         fields=(
             # step.py
             Field("records", most=MAX_COUNT),
-            *_plain("age width time clock counters frozen broken"),
+            *_plain("far age width time clock counters frozen broken"),
             Field("mode", most="last_mode"),
             # review.py
             *_plain("ready warmup next_review next_refresh refreshes condition persistence"),
             # excursion.py
-            *_plain("pressure strangeness alarms fresh_alarms progress accepting adopted settling"),
+            *_plain("pressure strangeness alarms fresh_alarms moved_at visits progress accepting adopted settling"),
             Field("provisional", most="modes"),
             # calibration.py
             *_plain("exceedances tail_age tail_median tail_knot tail_depth"),

@@ -1,8 +1,10 @@
 """The models of many keys: finding, storing and describing them, and operators' commands."""
 
 import math
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from copy import deepcopy
+from functools import lru_cache
 from typing import Any, Self
 
 import numpy as np
@@ -17,6 +19,11 @@ from mahalo.model.state import ADDRESSES, CONDITION, LOCATION, PROGRESS, READY, 
 UNNAMED = ""
 
 
+@lru_cache(maxsize=256)
+def _besides(names: tuple[str, ...], features: tuple[str, ...]) -> frozenset[str]:
+    return frozenset(names).difference(features)
+
+
 class ModelStore:
     """A key has one model, or one for each name where a field names the mode. Each model has a numbered place."""
 
@@ -29,6 +36,8 @@ class ModelStore:
         self.locations = np.zeros((4, LOCATION), np.int64)
         """By place: all that compiled code knows of the blocks."""
         self.scratch = np.empty(0)
+        self.name_sets: Counter[tuple[str, ...]] = Counter()
+        """How many models have each set of features."""
         self._free: list[int] = []
         self._other_refreshes = 0
 
@@ -53,6 +62,8 @@ class ModelStore:
         return deepcopy(self)
 
     def put(self, place: int, block: Block) -> None:
+        self._uncount(place)
+        self.name_sets[block.names] += 1
         self.blocks[place] = block
         self.locations[place, ADDRESSES:] = locate(block.layout, block.memory)
         if len(self.scratch) < scratch_size(len(block.names)):
@@ -67,6 +78,19 @@ class ModelStore:
         if mode == UNNAMED:
             self.unnamed[key] = place
         return place
+
+    def _uncount(self, place: int) -> None:
+        if block := self.blocks.get(place):
+            self.name_sets[block.names] -= 1
+            if not self.name_sets[block.names]:
+                del self.name_sets[block.names]
+
+    def features_besides(self, features: tuple[str, ...], keys: Sequence[str]) -> tuple[str, ...]:
+        """The other features that the models of these keys have."""
+        name_sets = self.name_sets.keys()
+        if len(name_sets) > len(keys) or any(_besides(names, features) for names in name_sets):
+            name_sets = {block.names: 0 for key in keys for block in self.of(key).values()}.keys()
+        return tuple(sorted({name for names in name_sets for name in _besides(names, features)}))
 
     def of(self, key: str) -> dict[str, Block]:
         return {mode: self.blocks[place] for mode, place in self.places.get(key, {}).items()}
@@ -94,6 +118,7 @@ class ModelStore:
             self._other_refreshes += int(self.locations[place, REFRESHES])
             self.locations[place] = 0
             self._free.append(place)
+            self._uncount(place)
             del self.blocks[place]
 
     def freeze(self, key: str) -> None:

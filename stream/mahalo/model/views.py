@@ -27,6 +27,7 @@ LEVEL, WHITE_LEVEL, SHIFT, VOLATILITY, ACTIVITY = slots("filters", "level white_
 STEP_WEIGHT, USUAL_VOLATILITY, VOLATILITY_SPREAD = slots("profiles", "step_weight usual_volatility volatility_spread")
 SHIFT_SPREAD, USUAL_ACTIVITY = slots("profiles", "shift_spread usual_activity")
 ACTIVITY_SPREAD, ACTIVITY_LIMIT = slots("profiles", "activity_spread activity_limit")
+(STEP_LIMIT,) = slots("profiles", "step_limit")
 (PREVIOUS,) = slots("features", "previous")
 
 LEVEL_RATE = 0.1
@@ -132,7 +133,8 @@ def view_steps(model: Model, k: int, work: Work) -> None:
     volatility = model.filters[k, VOLATILITY]
     steps = work.steps
     for j in range(len(steps)):
-        before = min(volatility[j], profile[USUAL_VOLATILITY, j] + REACH_SIGMAS * profile[VOLATILITY_SPREAD, j])
+        reach = profile[USUAL_VOLATILITY, j] + REACH_SIGMAS * profile[VOLATILITY_SPREAD, j]
+        before = min(volatility[j], reach, profile[STEP_LIMIT, j])
         volatility[j] = before + VOLATILITY_RATE * (steps[j] - before) if steps[j] == steps[j] else before
 
     known = 0.0
