@@ -87,6 +87,7 @@ class Pipeline:
         """
         if timestamps is None:
             batch = self.row_numbers.process(batch)
+        batch = self.models.widened(batch)
         whole = Segment(batch, self.admission.clock_by_row(batch, timestamps), learn, explain)
         return _joined([self._process_segment(segment) for segment in self.admission.split(whole)])
 

@@ -63,6 +63,15 @@ def test_a_short_fault_that_keeps_recurring_keeps_alarming():
     assert Detector().process(X).alarm[blip].mean() > 0.95
 
 
+@pytest.mark.parametrize("d", [4, 10, 32])
+def test_a_fault_in_two_percent_of_independent_records_alarms(d):
+    X, fault = noise(12_000, d), np.random.default_rng(5).random(12_000) < 0.02
+    X[fault, 0] += 10
+    alarm = Detector().process(X).alarm[4000:]
+    assert alarm[fault[4000:]].mean() > 0.95
+    assert alarm[~fault[4000:]].mean() < 0.003
+
+
 @pytest.mark.parametrize("fault", ["small shift", "shuffled", "jitter", "stuck"])
 def test_order_is_evidence_where_records_are_autocorrelated(fault):
     rng, X = np.random.default_rng(1), noise(6200, phi=0.95)
@@ -140,7 +149,8 @@ def test_features_may_appear_and_vanish():
     result = detector.process(frame[3000:][["b", "c", "d"]])
     assert set(result.status) == {"ok"}
     assert [result.explain(row)[0].feature for row in (5000, 5500)] == ["d", "b"]
-    assert result.alarm.mean() < 0.003
+    assert result.explain(100)[0][::5] == ("a", "missing")
+    assert result.alarm[2000:].mean() < 0.003
     assert detector.baseline().features == ("a", "b", "c", "d")
 
 

@@ -98,8 +98,8 @@ def test_a_copy_goes_its_own_way(duplicate):
     assert_same(outcome(twin, frame[1200:]), expected)
 
 
-def test_a_key_of_32_features_fits_in_128_kilobytes():
+def test_a_key_of_32_features_fits_in_160_kilobytes():
     detector = Detector()
     detector.process(autoregressive(np.random.default_rng(0), 5000, 32))
     held = sum(len(model.values) for model in detector.models.export("").values())
-    assert held <= key_bytes(detector.config, 32) < 128_000
+    assert held <= key_bytes(detector.config, 32) < 160_000

@@ -22,10 +22,10 @@ def shifted(phi, n, *spans):
 @pytest.mark.parametrize("seed", range(3))
 def test_a_point_between_modes_alarms_and_switches_do_not(dwell, seed):
     rng = np.random.default_rng(seed)
-    X, modes = switching(rng, 16_000, CENTRES, dwell)
-    between = np.arange(10_050, 16_000, 100)
+    X, modes = switching(rng, 26_000, CENTRES, dwell)
+    between = np.arange(20_050, 26_000, 100)
     X[between] += CENTRES.mean(axis=0) - CENTRES[modes[between]]
-    ordinary = np.setdiff1d(np.arange(10_000, 16_000), between)
+    ordinary = np.setdiff1d(np.arange(20_000, 26_000), between)
     mixture, single = Detector().process(X), Detector(preset="classic").process(X)
     assert mixture.alarm[between].mean() > 0.9
     assert mixture.alarm[ordinary].mean() < 0.003

@@ -16,7 +16,7 @@ from mahalo.model.fields import Field, Layout
 def models():
     """A key with two modes and a season, so that no array is empty."""
     rng, detector = np.random.default_rng(0), Detector(season="1d")
-    X = rng.normal(size=(2000, 3)) + 15 * (rng.random((2000, 1)) < 0.4)
+    X = rng.normal(size=(2000, 3)) + 15 * (np.arange(2000)[:, None] > 1000)
     detector.process(X, times=1.7e9 + 300 * np.arange(2000))
     assert len(detector.baseline().modes) > 1
     return detector.models
@@ -88,7 +88,7 @@ def test_stored_fields_and_features_may_come_in_any_order(models, stored):
         ("head.visit_knot", 96, "out of range"),
         ("head.records", 0.5, "out of range"),
         ("head.sampled", np.nan, "out of range"),
-        ("head.excursion", -1, "out of range"),
+        ("head.provisional", -1, "out of range"),
         ("head.age", [1, 2], "'head.age' is unknown or has the wrong shape"),
         ("head.stranger", 0, "'head.stranger' is unknown"),
     ],

@@ -84,7 +84,7 @@ class Fleet(ModelStore):
     def widened(self, batch: Batch) -> Batch:
         """The batch with an empty column for each feature that its keys have and it lacks, so that can be named."""
         lacking = self.features_besides(batch.features, batch.keys.names)
-        if not lacking:
+        if not lacking or self.rules.classic:
             return batch
         values = np.hstack([batch.values, np.full((len(batch), len(lacking)), np.nan)])
         return replace(batch, features=batch.features + lacking, values=values)

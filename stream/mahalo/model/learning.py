@@ -108,7 +108,8 @@ def learn(model: Model, rules: Rules, fit: Fit, work: Work, i: int) -> None:
     if not rules.classic and fit.freedom:
         share = share_within(fit.square, clip_limit(fit.freedom) * max(mode.inflation, 1.0))
     # A far record on its own is an outlier, and teaches nothing. A run of them may be a mode that is new.
-    far = not rules.classic and fit.square > gaussian_limit(fit.freedom, OUTLIER_SURPRISE) * max(mode.inflation, 1.0)
+    surprise = OUTLIER_SURPRISE * (1 + model.head.persistence)  # A key with memory also swings further by itself.
+    far = not rules.classic and fit.square > gaussian_limit(fit.freedom, surprise) * max(mode.inflation, 1.0)
     alone = far and not model.head.far
     model.head.far = far
     if alone:

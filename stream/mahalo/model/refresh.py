@@ -23,6 +23,8 @@ LEVEL_PRIOR = 20.0
 """The level's variance starts as the record's, which counts as this many records."""
 DEGENERATE_SHARE = 0.25
 """A variance under this share of what rounding or the season implies says nothing, and is replaced."""
+GRAIN_FACTOR = 2.0
+"""A constant is often a reading rounded to two digits, whose first move by one is no fault."""
 STICKY_FACTOR = 3.0
 """A feature stays where it jumps to if a third of its variance is in its level."""
 
@@ -92,7 +94,7 @@ def allow(model: Model, k: int, j: int, own: float) -> Allowance:
     stillness = dynamics.stillness(sums, j)
     if own > 0 and stillness < 1 / 2:
         profile[GRAIN, j] = 0.0  # It now moves more often than not, and needs no borrowed scale.
-    grain = profile[GRAIN, j] ** 2
+    grain = (GRAIN_FACTOR * profile[GRAIN, j]) ** 2
     implied = max(spikes.rounding_spread(model, j) ** 2, season.overall_variance(model, j))
     least = max(grain + spikes.spike_spread(model, j, stillness) ** 2, implied - own / DEGENERATE_SHARE)
 
