@@ -15,7 +15,7 @@ from mahalo.model.fields import Field, Layout
 @pytest.fixture(scope="module")
 def models():
     """A key with two modes and a season, so that no array is empty."""
-    rng, detector = np.random.default_rng(0), Detector(season="1d")
+    rng, detector = np.random.default_rng(0), Detector(season="1d", adopt_after=100)
     X = rng.normal(size=(2000, 3)) + 15 * (np.arange(2000)[:, None] > 1000)
     detector.process(X, times=1.7e9 + 300 * np.arange(2000))
     assert len(detector.baseline().modes) > 1

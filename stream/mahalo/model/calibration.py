@@ -104,7 +104,7 @@ def calibrate(model: Model, rules: Rules) -> None:
     rise = head.tail_knot - histogram.upper_quantile(history, total * lower_share)
     slope = FLATTENING ** (1 / max(rise, 1.0)) * rise / math.log10(lower_share / share)
     slope = min(slope, scale * STEEPEST_TEMPORAL / max(head.persistence, 1e-9))
-    head.tail_slope = max(slope, LEAST_SLOPE / scale)
+    head.tail_slope = max(slope, LEAST_SLOPE / max(scale, scale * scale))
 
 
 @kernel

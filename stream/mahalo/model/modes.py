@@ -65,7 +65,9 @@ def expire(model: Model) -> None:
         eldest = max(eldest, mode.alive * mode.age)
     for k in range(len(model.modes)):
         mode = model.modes[k]
-        spared = mode.trusted or mode.provisional or mode.age == eldest or k == head.mode
+        # A mode from warm-up may have been an outage, but not one that went on for long after it.
+        lasting = not mode.adopted and mode.age > 2 * SAMPLE_ROWS
+        spared = lasting or mode.trusted or mode.provisional or mode.age == eldest or k == head.mode
         if mode.alive and not spared and head.clock - mode.last_used > EXPIRY:
             retire(model, k)
 

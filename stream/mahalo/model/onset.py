@@ -80,7 +80,7 @@ def count_peaks(model: Model) -> None:
     """End the stretch."""
     head = model.head
     weight = ONSET_WEIGHT if head.stretch_onset else 1.0
-    head.onset_rate += PEAK_SHARE * (head.stretch_onset - head.onset_rate)
+    head.onset_rate += PEAK_SHARE / 2 * (head.stretch_onset - head.onset_rate)
     head.stretch_onset = 0
     if head.abrupt_peak > 0:
         histogram.count(model.histograms[ABRUPT], LOG_UNITS * math.log(head.abrupt_peak), weight)
@@ -121,6 +121,10 @@ def blame(model: Model, work: Work, evidence: Floats) -> float:
             most = evidence[BLAME, work.own[j]]
             since = model.head.records - last_blamed[j]
     for j in range(len(last_blamed)):
-        if work.own[j] >= 0 and (evidence[FINDING, work.own[j]] > USUAL or evidence[BLAME, work.own[j]] == most):
+        if work.own[j] < 0:
+            continue
+        # Among many features and records, some are three deviations out by chance.
+        share = evidence[BLAME, work.own[j]]
+        if share == most or (evidence[FINDING, work.own[j]] > USUAL and share > min(most, PLAIN_SIGMAS**2) / 2):
             last_blamed[j] = model.head.records
     return since

@@ -68,6 +68,8 @@ def report(
     fit = held.fit
     # News is strange to both. A return is strange to the provisional mode alone, and an old change to the baseline.
     strength = min(max(held.abrupt, held.lasting), max(fresh.abrupt, fresh.lasting))
+    if fit.square < fresh.fit.square:  # The baseline's filters still echo the change when the key is back.
+        strength = 0.0
     onset.note_strength(model, rules, strength)
 
     score = held.score if rules.finds_onsets else held.tail_score
