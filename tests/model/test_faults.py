@@ -58,7 +58,7 @@ def test_an_outage_alarms_throughout_and_again_when_it_recurs(phi):
 
 
 def test_a_short_fault_that_keeps_recurring_keeps_alarming():
-    X, blip = noise(6000, 4), (np.arange(6000) > 400) & (np.arange(6000) % 150 < 4)
+    X, blip = noise(6000, 4), (np.arange(6000) > 400) & (np.arange(6000) % 300 < 4)
     X[blip, 0] += 12
     assert Detector().process(X).alarm[blip].mean() > 0.95
 

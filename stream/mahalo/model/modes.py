@@ -11,6 +11,7 @@ from mahalo.model.learning import next_row
 from mahalo.model.missing import dot, transform
 from mahalo.model.moments import catch_up, clear
 from mahalo.model.rules import Rules
+from mahalo.model.spikes import fade_spikes
 from mahalo.model.state import CENTRE, MAX_MODES, NOBODY, SAMPLE_ROWS, Model
 from mahalo.model.views import PLAIN_SIGMAS
 
@@ -221,6 +222,8 @@ def split(model: Model, rules: Rules, k: int) -> bool:
         return False
     blank_outliers(columns, groups, count)
     retire(model, k)
+    if count > 1:
+        fade_spikes(model, 0.0)  # They were the steps between the new modes.
     for group in range(count):
         new = found(model, rules, columns, groups, group)
         model.modes[new].trusted = head.ready

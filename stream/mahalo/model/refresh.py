@@ -99,7 +99,7 @@ def allow(model: Model, k: int, j: int, own: float) -> Allowance:
     least = max(grain + spikes.spike_spread(model, j, stillness) ** 2, implied - own / DEGENERATE_SHARE)
 
     in_level = variance(model.level_moments[k, 0], j) / own - views.LEVEL_VARIANCE if own > 0 else 0.0
-    stickiness = min(max(STICKY_FACTOR * in_level, 0.0), 1.0)
+    stickiness = min(max(STICKY_FACTOR * in_level, model.features[spikes.LINGERS, j]), 1.0)
 
     # The inverse of the number of independent values that the key's history amounts to.
     novelty = min(dynamics.correlation_time(sums, j, own) / head.age, 1.0)
@@ -121,9 +121,9 @@ def refresh_motion(model: Model, rules: Rules, k: int, scale: Floats, loading: F
         allowance = Allowance(0.0, 0.0, 0.0, 0.0)
         noise = 0.0
         model.profiles[k, LEVEL_SPREAD, j] = math.inf
-        if scale[j] == 0:
+        if scale[j] == 0 or model.profiles[k, PRECISION, j] == 0:  # Sums mean nothing without a scale to bound them.
             dynamics.forget(model, k, j)
-        else:
+        if scale[j] > 0:
             allowance = allow(model, k, j, own)
             noise = max(allowance.least - own, 0.0)
             scale[j] = math.sqrt(own + noise)

@@ -70,7 +70,8 @@ TABLE: Table = {
             *_plain("previous lowest highest recent", math.nan),
             Field("last_blamed", -math.inf),
             # spikes.py
-            *_plain("stretch_spike stretch_time largest_spike spike_time second_spike stretch_moves flickers"),
+            *_plain("stretch_spike stretch_time largest_spike spike_time second_spike"),
+            *_plain("stretch_moves stretch_away flickers lingers"),
             Field("resolution", math.inf),
             # season.py
             *_plain("visit_mean visit_count visit_squares visit_weight season_squares season_weight"),

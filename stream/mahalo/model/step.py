@@ -42,7 +42,7 @@ def step(model: Model, rules: Rules, work: Work, i: int, batch: Input, row: int,
         frozen = head.frozen or rules.frozen
         first_cycle = False
         if rules.period and not frozen:
-            first_cycle = season.visit(model, rules, phase, fresh.fit.mode, work, i, not excursion.is_long(model))
+            first_cycle = season.visit(model, rules, phase, held.fit.mode, work, i, not excursion.is_long(model))
         if not (frozen or first_cycle):
             learn_history(model, rules, held, fresh, work, i, elapsed, entered)
         if not first_cycle and may_learn(model, rules, held, fresh):
@@ -97,7 +97,7 @@ def learn_history(
         onset.drop_peaks(model)
     else:
         onset.note_peaks(model, held.assessment)
-    spikes.note_resolution(model, work)
+    spikes.note_resolution(model, held.fit.mode, work)
     if is_fault(model) and head.alarms > spikes.BRIEF_ALARMS:
         spikes.drop_spikes(model)
     else:

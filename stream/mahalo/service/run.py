@@ -5,6 +5,8 @@ import threading
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 
+import numpy as np
+
 from mahalo.config import Config
 from mahalo.kafka import client, names, topics
 from mahalo.kafka.cluster import Cluster
@@ -15,7 +17,8 @@ from mahalo.kafka.outputs import Outputs
 from mahalo.kafka.publisher import publisher
 from mahalo.notify.notifier import Notifier
 from mahalo.observe.monitor import Monitor
-from mahalo.pipeline import Sink
+from mahalo.pipeline import Pipeline, Sink
+from mahalo.records.batch import Batch, Names
 from mahalo.service.agreement import Agreement
 from mahalo.service.input_watch import InputWatch
 from mahalo.service.member import Member
@@ -25,6 +28,8 @@ from mahalo.service.watchdog import Watchdog
 log = logging.getLogger(__name__)
 
 RESTART_AFTER = 1.0
+_LOADING_RECORDS = 500
+"""Enough to end any warm-up."""
 
 
 def run(
@@ -37,6 +42,8 @@ def run(
     """Score the topic until `stop` is set. With `relearn`, stored state that cannot be used is learned again."""
     stop = stop or threading.Event()
     names.input_topic(config)  # A missing topic is the first thing to report.
+    monitor.unready = lambda: "loading the model"
+    _load_model()
     monitor.unready = lambda: "connecting to Kafka"
     with closing(Watchdog(config.kafka.give_up_after)) as watchdog:
         monitor.unhealthy = watchdog.stuck
@@ -49,6 +56,14 @@ def run(
             except Unavailable as error:  # The watchdog ends this if it lasts.
                 log.warning("%s; starting again", error)
                 stop.wait(RESTART_AFTER)
+
+
+def _load_model() -> None:
+    """A first start compiles the model, which on a slow machine takes longer than the watchdog lets a poll take."""
+    rows = np.arange(_LOADING_RECORDS)
+    values = np.sin(rows * rows)[:, None]
+    values[-1] = _LOADING_RECORDS  # An incident, so that its code is loaded too.
+    Pipeline(Config(), "").process(Batch(("",), values, Names.same("", len(rows)), rows.astype(float), rows))
 
 
 def _serve(
