@@ -204,6 +204,13 @@ def test_a_different_fault_opens_its_own_incident_and_each_resolves_alone(latenc
         assert {term.partition(":")[2] for term in each.signature.terms} == {each.causes[0].feature}
 
 
+def test_an_incident_stays_open_while_the_onsets_of_another_hide_its_feature():
+    faults = two_faults(range(150), range(50, 80))
+    faults["onset"][51:80] = 1
+    faults["values"][50:80, 0] = 100  # As the evidence has it.
+    assert lives(track(**faults)) == {("latency", 0, 169), ("errors", 50, 99)}
+
+
 def test_a_fault_that_spreads_at_once_is_one_incident():
     assert lives(track(**two_faults(range(100), range(10, 100)))) == {("latency", 0, 119)}
 

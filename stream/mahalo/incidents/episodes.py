@@ -130,6 +130,8 @@ def accumulate(table: Table, rows: Rows, alarms: Alarms, limits: Limits, sampled
                 if lane == owner and alarms.onset[alarm]:
                     _count_onset(episode, alarms.lead[alarm], alarms.temporal[alarm])
                 change = _raise_level(episode, now, rows.muted[row], limits)
+            elif weight and episode.level and _is_hidden(episode, alarms, alarm):
+                _count_alarm(episode, weight, episode.peak, rows.times[row], now)
             elif episode.alarms:
                 change = _count_quiet(episode, now, limits)
             if noted or (change and episode.level):
@@ -169,6 +171,15 @@ def _goes_on(episode: Any, alarms: Alarms, alarm: int) -> bool:
     """Whether the feature that led the episode is still at fault."""
     column = np.searchsorted(alarms.ids, episode.lead)
     return bool(column < len(alarms.ids) and alarms.ids[column] == episode.lead and alarms.at_fault[alarm, column])
+
+
+@inline
+def _is_hidden(episode: Any, alarms: Alarms, alarm: int) -> bool:
+    """Whether a further fault's onset hides an episode that was in full flow.
+
+    Such an onset is explained against where the key has lately been, and there the earlier fault looks usual.
+    """
+    return bool(alarms.onset[alarm] and not episode.quiet)
 
 
 @inline
