@@ -25,10 +25,11 @@ def test_a_label_outlives_the_service_and_reaches_the_alert_and_the_page(deploy)
         deployment.settle(800)
         deployment.produce(host_records(100, hosts=2, start=400, faults=[(0, 410, 430)]))
         (past,) = events(deployment.hook, "resolved", 1)
+        assert past["alarms"] >= 21  # Each record of the fault, and the filters' echo of it.
         first.stop()
 
         done = deployment.command("label", past["id"], "disk degraded")
-        assert (done.exit_code, "21 alarms" in done.output) == (0, True), done.output
+        assert (done.exit_code, f"{past['alarms']} alarms" in done.output) == (0, True), done.output
 
         second = deployment.start().ready()
         deployment.produce(host_records(30, hosts=2, start=500, faults=[(1, 510, 530)]))

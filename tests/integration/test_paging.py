@@ -8,7 +8,8 @@ HOSTS = 40
 def test_a_storm_is_one_page_across_a_restart_and_a_silent_fleet_is_another(deploy):
     with Webhook(status=202) as pager:
         deployment = deploy()
-        receiver = f'[{{format = "pagerduty", url = "{pager.url}", secret = "hush", group_wait = 2}}]'
+        options = 'group_wait = 2, min_severity = "warning"'  # A silence is only a warning.
+        receiver = f'[{{format = "pagerduty", url = "{pager.url}", secret = "hush", {options}}}]'
         deployment.produce(host_records(310, HOSTS, faults=[(host, 300, 310) for host in range(HOSTS)]))
         member = deployment.start(MAHALO_NOTIFY=receiver)
         [page] = pager.wait(1)

@@ -36,9 +36,13 @@ def test_run_equals_score_and_reaches_prometheus_and_a_webhook(deploy, tmp_path)
     expected = [json.loads(line) for line in scored.stdout.splitlines()]
     by_record = {(row["key"], row["time"]): row for row in detector.results()}
     assert len(by_record) == len(expected) == len(messages)
+    # An incident's id follows from the position of its first alarm, which is another in a file.
+    [in_file] = {row["incident"] for row in expected} - {None}
+    [sent] = {request.json["data"]["id"] for request in detector.hook.requests}
+    in_topic = {None: None, in_file: sent}
     assert_same_results(
         [by_record[row["key"], row["time"]] | {"id": i} for i, row in enumerate(expected)],
-        [row | {"id": i} for i, row in enumerate(expected)],
+        [row | {"id": i, "incident": in_topic[row["incident"]]} for i, row in enumerate(expected)],
     )
 
     distances = [row["distance"] for row in expected if row["status"] == "ok"]

@@ -16,7 +16,7 @@ import pytest
 from click.testing import CliRunner
 from kafka.errors import RetriableError
 
-from mahalo import results
+from mahalo import Detector, results
 from mahalo.cli import main
 from mahalo.config import Config
 from mahalo.kafka import reader
@@ -178,6 +178,13 @@ def assert_same_results(actual, expected):
     for row in actual:
         want = by_id[row["id"]]
         assert row == want or row == want | {n: pytest.approx(want[n], rel=1e-9) for n in ("distance", "score")}
+
+
+def pytest_collection_finish(session):
+    """Fill Numba's cache, outside any test's time limit. Otherwise each member of a cold run compiles for itself."""
+    if any("deploy" in item.fixturenames for item in session.items) and not session.config.option.collectonly:
+        Detector().process(np.random.default_rng(0).normal(size=(300, 2)))
+        Detector(interval="1s").process([[1.0]], times=[0])
 
 
 @pytest.fixture
