@@ -80,7 +80,7 @@ def count_peaks(model: Model) -> None:
     """End the stretch."""
     head = model.head
     weight = ONSET_WEIGHT if head.stretch_onset else 1.0
-    head.onset_rate += PEAK_SHARE / 2 * (head.stretch_onset - head.onset_rate)
+    head.onset_rate += PEAK_SHARE * (head.stretch_onset - head.onset_rate)
     head.stretch_onset = 0
     if head.abrupt_peak > 0:
         histogram.count(model.histograms[ABRUPT], LOG_UNITS * math.log(head.abrupt_peak), weight)

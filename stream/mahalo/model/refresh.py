@@ -99,7 +99,7 @@ def allow(model: Model, k: int, j: int, own: float) -> Allowance:
     least = max(grain + spikes.spike_spread(model, j, stillness) ** 2, implied - own / DEGENERATE_SHARE)
 
     in_level = variance(model.level_moments[k, 0], j) / own - views.LEVEL_VARIANCE if own > 0 else 0.0
-    stickiness = min(max(STICKY_FACTOR * in_level, model.features[spikes.LINGERS, j]), 1.0)
+    stickiness = min(max(STICKY_FACTOR * in_level, 0.0), 1.0)
 
     # The inverse of the number of independent values that the key's history amounts to.
     novelty = min(dynamics.correlation_time(sums, j, own) / head.age, 1.0)

@@ -162,8 +162,6 @@ def review(model: Model, rules: Rules, block_rows: int) -> int:
     if refresh_is_due(model):
         refresh_key(model, rules)
     pause = block_rows if rules.classic else STRETCH_RECORDS
-    if head.pressure > excursion.HOLD_PRESSURE and not head.provisional:
-        pause = excursion.LONG_ALARMS // 2  # A further fault is seen only once there is a provisional mode.
     head.next_review = head.records + pause
     if head.next_refresh > head.records:
         head.next_review = min(head.next_review, head.next_refresh)

@@ -9,8 +9,7 @@ from mahalo.model.state import Model, slots
 
 STRETCH_SPIKE, STRETCH_TIME = slots("features", "stretch_spike stretch_time")
 LARGEST_SPIKE, SPIKE_TIME, SECOND_SPIKE = slots("features", "largest_spike spike_time second_spike")
-RESOLUTION, STRETCH_MOVES, STRETCH_AWAY = slots("features", "resolution stretch_moves stretch_away")
-FLICKERS, LINGERS = slots("features", "flickers lingers")
+RESOLUTION, STRETCH_MOVES, FLICKERS = slots("features", "resolution stretch_moves flickers")
 
 SPIKE_SHARE = 0.2
 """Of a known spike, as the least spread: once if the key has a memory, and twice if the feature stands still."""
@@ -34,16 +33,13 @@ def note_spikes(model: Model, k: int, work: Work) -> None:
 
 
 @inline
-def note_resolution(model: Model, k: int, work: Work) -> None:
-    """Keep each feature's smallest step. Count its moves, and the records that it spends about one such step off."""
+def note_resolution(model: Model, work: Work) -> None:
+    """Keep each feature's smallest step, and count its moves."""
     resolution = model.features[RESOLUTION]
     moves = model.features[STRETCH_MOVES]
     for j in range(len(resolution)):
         moves[j] += 1.0 if work.roots[j] > 0 else 0.0
         resolution[j] = min(resolution[j], work.roots[j] * work.roots[j] if work.roots[j] > 0 else math.inf)
-    away = model.features[STRETCH_AWAY]
-    for j in range(len(resolution)):
-        away[j] += 1.0 if abs(abs(work.residuals[k, j]) - resolution[j]) < resolution[j] / 2 else 0.0
 
 
 @inline
@@ -71,10 +67,7 @@ def count_spikes(model: Model) -> None:
             features[SPIKE_TIME, j] = features[STRETCH_TIME, j]
         if features[STRETCH_MOVES, j] >= BRIEF_ALARMS:
             features[FLICKERS, j] = 1
-            # A rounded reading stays at its other value for a while, where a flag is back at once.
-            features[LINGERS, j] = features[LINGERS, j] or features[STRETCH_AWAY, j] > features[STRETCH_MOVES, j]
         features[STRETCH_MOVES, j] = 0
-        features[STRETCH_AWAY, j] = 0
     drop_spikes(model)
 
 

@@ -71,7 +71,7 @@ TABLE: Table = {
             Field("last_blamed", -math.inf),
             # spikes.py
             *_plain("stretch_spike stretch_time largest_spike spike_time second_spike"),
-            *_plain("stretch_moves stretch_away flickers lingers"),
+            *_plain("stretch_moves flickers"),
             Field("resolution", math.inf),
             # season.py
             *_plain("visit_mean visit_count visit_squares visit_weight season_squares season_weight"),

@@ -97,7 +97,7 @@ def learn_history(
         onset.drop_peaks(model)
     else:
         onset.note_peaks(model, held.assessment)
-    spikes.note_resolution(model, held.fit.mode, work)
+    spikes.note_resolution(model, work)
     if is_fault(model) and head.alarms > spikes.BRIEF_ALARMS:
         spikes.drop_spikes(model)
     else:
