@@ -35,9 +35,14 @@ LOG_UNITS = 8.0
 
 
 @inline
+def large_abrupt(model: Model) -> float:
+    return float(LARGE_ABRUPT + LARGE_NARROW / model.head.width)
+
+
+@inline
 def abrupt_strength(model: Model, rules: Rules, assessment: Assessment) -> float:
     """The abrupt evidence as a multiple of what an onset takes."""
-    large = 0.0 if assessment.beyond_noise else LARGE_ABRUPT + LARGE_NARROW / model.head.width
+    large = 0.0 if assessment.beyond_noise else large_abrupt(model)
     return float(rules.sensitivity * assessment.abrupt / max(large, RARE * model.head.usual_abrupt_peak))
 
 
@@ -83,7 +88,9 @@ def count_peaks(model: Model) -> None:
     head.onset_rate += PEAK_SHARE * (head.stretch_onset - head.onset_rate)
     head.stretch_onset = 0
     if head.abrupt_peak > 0:
-        histogram.count(model.histograms[ABRUPT], LOG_UNITS * math.log(head.abrupt_peak), weight)
+        # A constant's first move is huge by any measure, and must raise the usual peak no more than a plain fault does.
+        peak = min(head.abrupt_peak, RARE**2 * max(large_abrupt(model), RARE * head.usual_abrupt_peak))
+        histogram.count(model.histograms[ABRUPT], LOG_UNITS * math.log(peak), weight)
         histogram.count(model.histograms[LASTING], LOG_UNITS * math.log(max(head.lasting_peak, 1.0)), weight)
     drop_peaks(model)
 
