@@ -187,7 +187,8 @@ def review_excursion(model: Model, rules: Rules) -> bool:
             modes.retire(model, k)
     accepted = head.accepting and head.alarms > 0
     moved = int(head.mode) if head.settling else -1
-    if (is_long(model) or accepted) and not head.provisional:
+    # Records that are only scored are each judged by the baseline alone.
+    if ((is_long(model) and not head.only_scored) or accepted) and not head.provisional:
         if not modes.has_room(model, 1):
             return False
         head.provisional = modes.duplicate(model, int(head.mode)) + 1

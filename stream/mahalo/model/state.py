@@ -39,7 +39,7 @@ TABLE: Table = {
         fields=(
             # step.py
             Field("records", most=MAX_COUNT),
-            *_plain("far age width time clock counters frozen broken"),
+            *_plain("far only_scored age width time clock counters frozen broken"),
             Field("mode", most="last_mode"),
             # review.py
             *_plain("ready warmup next_review next_refresh refreshes condition persistence"),

@@ -38,7 +38,8 @@ def step(model: Model, rules: Rules, work: Work, i: int, batch: Input, row: int,
         if not rules.classic:
             excursion.follow(model, work.records[i], held.assessment.strangeness, held.score, fresh.score)
 
-    if batch.marks[row] & LEARN and work.present[i]:
+    head.only_scored = not batch.marks[row] & LEARN
+    if work.present[i] and not head.only_scored:
         frozen = head.frozen or rules.frozen
         first_cycle = False
         if rules.period and not frozen:
