@@ -65,7 +65,7 @@ def eventful_host():
     for day in range(2, 10):
         values[day * DAY_RECORDS + SIX_O_CLOCK :][:6, 0] += 15
     values[8 * DAY_RECORDS + 140 :][:135, 1] += 15
-    values[8 * DAY_RECORDS + 190 :][:20, 2] -= 15
+    values[8 * DAY_RECORDS + 225 :][:20, 2] -= 15
     return values
 
 
@@ -83,7 +83,7 @@ def test_a_nightly_job_becomes_routine_and_overlapping_faults_are_told_apart():
     assert [each.severity == "info" for each in jobs] == [False] * 2 + [True] * 6
     assert routine(jobs[-1], Config()) == "like 7 earlier ones, daily at about 06:00"
     faults = [(each.causes[0].feature, each.offset % DAY_RECORDS) for each in ended if each not in jobs]
-    assert faults == [("c", 190), ("b", 140)]
+    assert faults == [("c", 225), ("b", 140)]
 
 
 def test_restarts_change_no_incident_and_no_column():
