@@ -23,7 +23,8 @@ broker: $(VENV)/.dev  ## Apache Kafka on 127.0.0.1:9092; needs Java 17 and Maven
 	$(BIN)/python -m tests.servers.kafka
 
 chaos: $(VENV)/.dev  ## At least 100 faults on one broker, then killed and frozen brokers among three
-	MAHALO_CHAOS_FAULTS=100 $(BIN)/python -m pytest tests/integration/test_chaos.py tests/integration/test_long.py -s --timeout=0 $(ARGS)
+	MAHALO_CHAOS_FAULTS=100 $(BIN)/python -m pytest tests/integration/test_chaos.py tests/integration/test_long.py \
+		tests/service/test_journal.py -s --timeout=0 $(ARGS)
 
 bench: $(VENV)/.bench  ## Mahalo and its peers, side by side
 	$(BIN)/python -m benchmarks $(ARGS)

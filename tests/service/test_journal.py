@@ -1,6 +1,7 @@
 """Recovery without a broker: a dict stands in for the compacted topic."""
 
 import json
+import os
 import random
 import time
 from types import SimpleNamespace
@@ -21,6 +22,10 @@ from mahalo.state.snapshot import Base, Key, dumps, loads
 def impatient(monkeypatch):
     monkeypatch.setattr(admission, "EVICT_EVERY", 7)
     monkeypatch.setattr(admission, "EVICT_AFTER", 10)
+
+
+THOROUGH = "MAHALO_CHAOS_FAULTS" in os.environ
+"""`make chaos` tries more seeds."""
 
 
 def configured(rate=0.01, **state):
@@ -79,7 +84,7 @@ class Crashing:
         return digest(self.journal.feed([m for m in self.messages if m.offset >= self.journal.offset][:count]))
 
 
-@pytest.mark.parametrize("seed", range(15))
+@pytest.mark.parametrize("seed", range(15 if THOROUGH else 5))
 def test_crashes_change_nothing_whatever_commands_and_settings_came_between(seed, monkeypatch):
     monkeypatch.setattr(journal_module, "COMMIT_KEYS", 1)
     choose, messages, config = random.Random(seed), stream(seed), configured()
@@ -113,7 +118,7 @@ def test_crashes_change_nothing_whatever_commands_and_settings_came_between(seed
     assert sorted(subject.journal.pipeline.models) == sorted(oracle.pipeline.models)
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(8 if THOROUGH else 3))
 def test_the_same_records_find_no_memory_whatever_the_batches_and_crashes(seed, monkeypatch):
     monkeypatch.setattr(journal_module, "COMMIT_KEYS", 1)
     choose, messages = random.Random(seed), stream(seed, 500)
