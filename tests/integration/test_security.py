@@ -71,7 +71,11 @@ def test_msk_iam_names_what_it_lacks_and_reaches_the_handshake(deploy, broker, m
     assert "no AWS credentials" in detector.command("check").output
     monkeypatch.setenv("AWS_ACCESS_KEY_ID", "made-up")
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "made-up")
-    assert "UnsupportedSaslMechanism" in detector.command("check").output  # Only Amazon's brokers know it.
+    # Only Amazon's brokers know the mechanism. Ours hangs up as it refuses, and the client may see either first.
+    refused = detector.command("check").output
+    assert (
+        "UnsupportedSaslMechanism" in refused or "hung up: check security_protocol SASL_SSL, sasl_mechanism" in refused
+    )
 
 
 @pytest.mark.parametrize(

@@ -100,7 +100,7 @@ def _diagnosis(settings: KafkaSettings, causes: list[str]) -> str:
     if "disconnected" in causes[0] or "reset" in causes[0]:
         suspects = [f"security_protocol {protocol}"]
         if "SASL" in protocol:
-            suspects.append("the password")
+            suspects += ["sasl_mechanism", "the password"]
         if "SSL" in protocol:
             suspects.append("cert_file")
         return f"{brokers} hung up: check {', '.join(suspects)} ({causes[0]})"
