@@ -1,14 +1,14 @@
 """A small memory of each key's episodes, and whether a new one is like them and on their schedule."""
 
 import math
-from datetime import datetime
 from typing import Annotated, Self
-from zoneinfo import ZoneInfo
 
 import msgspec
+import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from mahalo.model.rules import DAY
+from mahalo.model.season import local_times
 from mahalo.model.spikes import ON_TIME_SECONDS
 
 LEEWAY = 1.5
@@ -29,9 +29,6 @@ REMEMBERED = 32
 REMEMBERED_ALIKE = 8
 """One routine takes no more of the memory than this, so that an hourly job cannot push out a nightly one."""
 REMEMBERED_TERMS = 16
-_EPOCH = datetime(1970, 1, 1)
-_LAST_TIME = 2e11
-"""`datetime` ends soon after this."""
 
 
 class Familiar(BaseModel):
@@ -120,11 +117,13 @@ def _cadence(trace: Trace, past: Trace) -> float:
 
 def _calendar_period(trace: Trace, earlier: list[Trace], zone: str) -> float | None:
     """The period, if it came at this clock time on two earlier days, and today keeps their daily or weekly rhythm."""
+    if trace.time is None:
+        return None
+    timed = [past for past in earlier if past.time is not None]
+    now, *clock_times = local_times(np.array([each.time for each in (trace, *timed)]), zone).tolist()
     days = set()
-    for past in earlier:
-        if trace.time is None or past.time is None:
-            continue
-        ago = _clock_time(trace.time, zone) - _clock_time(past.time, zone)
+    for past, then in zip(timed, clock_times, strict=True):
+        ago = now - then
         whole_days = round(ago / DAY)
         tolerance = max(ON_TIME_SECONDS, _cadence(trace, past))
         # Where records are hours apart, any time would pass for the same time of day.
@@ -149,9 +148,3 @@ def _steady_period(trace: Trace, earlier: list[Trace]) -> float | None:
         if period > 0 and all(any(abs(ago - time) <= tolerance for ago in agos) for time in due):
             return period
     return None
-
-
-def _clock_time(time: float, zone: str) -> float:
-    """Seconds on the zone's own clock, which jumps when daylight saving starts and ends."""
-    local = datetime.fromtimestamp(min(max(time, 0), _LAST_TIME), ZoneInfo(zone))
-    return (local.replace(tzinfo=None) - _EPOCH).total_seconds()
