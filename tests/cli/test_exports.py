@@ -7,11 +7,10 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
-from click.testing import CliRunner
 
-from mahalo.cli import main
 from mahalo.config import Config
 from mahalo.records import files
+from tests.commands import mahalo
 
 ROWS = 400
 TIMES = [datetime(2026, 3, 13) + timedelta(minutes=5 * row) for row in range(ROWS)]
@@ -24,12 +23,6 @@ TIME = pl.col("time").dt
 @pytest.fixture(autouse=True)
 def _in_a_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-
-def mahalo(*arguments, code=0):
-    result = CliRunner().invoke(main, list(arguments), catch_exceptions=False)
-    assert result.exit_code == code, result.stderr
-    return result
 
 
 def csv(table=TABLE, **options):

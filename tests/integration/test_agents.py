@@ -7,13 +7,12 @@ from pathlib import Path
 
 import pytest
 import requests
-from click.testing import CliRunner
 
-from mahalo.cli import main
 from mahalo.config.input import InputSettings
 from mahalo.offline import prometheus as paging
 from mahalo.records import scrapes
 from tests import agents
+from tests.commands import mahalo
 from tests.servers import wait_until
 from tests.servers.prometheus import Prometheus, node_exporter
 from tests.servers.service import host_records
@@ -23,12 +22,6 @@ from tests.servers.webhook import Webhook
 @pytest.fixture(autouse=True)
 def _in_a_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-
-def mahalo(*arguments, code=0):
-    result = CliRunner().invoke(main, list(arguments), catch_exceptions=False)
-    assert result.exit_code == code, result.output
-    return result
 
 
 def adopt_proposal(detector):

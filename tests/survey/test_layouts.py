@@ -8,14 +8,13 @@ from pathlib import Path
 
 import polars as pl
 import pytest
-from click.testing import CliRunner
 
-from mahalo.cli import main
 from mahalo.config import Config
 from mahalo.offline.init.readers import FileSample
 from mahalo.records import ordering
 from mahalo.survey.summary import Summary
 from tests import agents
+from tests.commands import mahalo
 
 SCRAPES = list(agents.scrapes(330, faults=[(1, 280, 299)]))
 FAULT = "2023-11-14 23:00:00"
@@ -24,12 +23,6 @@ FAULT = "2023-11-14 23:00:00"
 @pytest.fixture(autouse=True)
 def _in_a_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-
-def mahalo(*arguments, code=0):
-    result = CliRunner().invoke(main, list(arguments), catch_exceptions=False)
-    assert result.exit_code == code, result.stderr
-    return result
 
 
 def save(values):
